@@ -1,0 +1,1 @@
+"""carstudy: fine-grained and open-set vehicle recognition."""

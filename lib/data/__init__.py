@@ -1,0 +1,1 @@
+"""Sources, catalogs, splits and views. This package receives arrays and callables, never runs."""

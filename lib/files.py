@@ -1,0 +1,29 @@
+"""Where caches live, and how a file is written so that a crash never leaves half of it."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_home() -> Path:
+    """The folder of everything that can be computed again: `CARSTUDY_CACHE`, or the user's cache folder."""
+    return Path(os.environ.get("CARSTUDY_CACHE") or user_cache_path("carstudy")).absolute()
+
+
+@contextmanager
+def atomic(target: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `target` only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        os.replace(scratch, target)
+    finally:
+        if scratch.is_dir():
+            shutil.rmtree(scratch)
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The networks. They import nothing else from `lib`, so a reader can take them alone."""

@@ -1,0 +1,1 @@
+"""Recipes, the one training loop, the run store and dispatch."""
