@@ -1,0 +1,90 @@
+"""What the readers of public data sets share: finding a set's root, and saying what is wrong with it."""
+
+import os
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pandas import DataFrame
+
+Box = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a data set lies on disk once its archive is unpacked."""
+
+    name: str
+    tree: str
+    markers: tuple[str, ...]  # Patterns below the root that no ordinary folder of photos matches.
+    wrappers: tuple[str, ...] = ()  # Folders that unpacking puts around the root.
+    insides: tuple[str, ...] = ()  # Folders below the root that people name in its place.
+
+    def find_root(self, folder: Path) -> Path | None:
+        """The root at, just inside or just above `folder`, if any marker is there."""
+        inner = [folder / wrapper for wrapper in self.wrappers]
+        outer = [folder.parents[inside.count("/")] for inside in self.insides if folder.match(inside)]
+        for root in (folder, *inner, *outer):
+            if any(next(root.glob(marker), None) for marker in self.markers):
+                return root
+        return None
+
+    def error(self, root: Path, problem: str) -> ValueError:
+        tree = textwrap.indent(self.tree, "  ")
+        return ValueError(f"{root} looks like {self.name}, but {problem}. The layout wanted is:\n{tree}")
+
+    def require(self, root: Path, *names: str) -> None:
+        if missing := [name for name in names if not (root / name).exists()]:
+            raise self.error(root, f"it lacks {' and '.join(missing)}")
+
+    @contextmanager
+    def parsing(self, root: Path) -> Iterator[None]:
+        """Turn the failures of a damaged or foreign annotation file into a message."""
+        try:
+            yield
+        except (LookupError, OSError, TypeError, ValueError) as cause:
+            raise self.error(root, f"its annotations cannot be read ({type(cause).__name__}: {cause})") from cause
+
+    def table(self, root: Path, rows: list[dict[str, Any]]) -> DataFrame:
+        """The rows as a table. Single missing photos are left for the catalog to report."""
+        if not any(os.path.exists(row["path"]) for row in rows):
+            raise self.error(root, "its photos are missing")
+        return DataFrame(rows)
+
+
+def read_mat(path: Path, variable: str) -> Any:
+    """One variable of a MATLAB file, with SciPy's nesting of arrays left as it is."""
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        return loadmat(str(path), variable_names=[variable])[variable]
+    except (MatReadError, LookupError, OSError, ValueError) as cause:
+        raise ValueError(f"{path} is not a MATLAB file that holds {variable!r}; fetch it again") from cause
+
+
+def cell_texts(cells: Any) -> list[str]:
+    """The strings of a MATLAB cell array, without stray spaces. An empty cell gives ""."""
+    return [" ".join("".join(map(str, cell.ravel())).split()) for cell in cells.ravel()]
+
+
+def box_from_one_based(corners: Iterable[Any]) -> Box | None:
+    """Pixel edges from MATLAB's inclusive x1, y1, x2, y2; None for a box with no area or a negative corner."""
+    x1, y1, x2, y2 = map(int, corners)
+    return (max(x1 - 1, 0), max(y1 - 1, 0), x2, y2) if 0 <= x1 < x2 and 0 <= y1 < y2 else None
+
+
+def visible(folder: str | Path) -> list[os.DirEntry[str]]:
+    """A folder's entries by name, without hidden ones such as the "._" twins that macOS leaves."""
+    with os.scandir(folder) as entries:
+        return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
+
+
+def jpegs(folder: str | Path) -> list[os.DirEntry[str]]:
+    return [entry for entry in visible(folder) if entry.name.lower().endswith(".jpg")]
+
+
+def subfolders(folder: str | Path) -> list[os.DirEntry[str]]:
+    return [entry for entry in visible(folder) if entry.is_dir()]
