@@ -1,0 +1,87 @@
+"""Plans the rendered set, writes it to the cache once, and reads it back as catalog rows."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xxhash
+from filelock import FileLock
+
+from lib.data.render.car import build_car
+from lib.data.render.designs import Design, designs
+from lib.data.render.photo import photograph
+from lib.data.render.shots import Shot, track_shots, web_shot
+from lib.files import atomic, cache_home
+
+TRUTH = "truth.json"
+
+
+class Size(NamedTuple):
+    """The number of makes, of web photos and tracks in a class, and of frames in a track."""
+
+    makes: int
+    web_photos: int
+    tracks: int
+    frames: int
+
+
+SIZES = {"standard": Size(6, 32, 10, 3), "tiny": Size(2, 12, 6, 2)}
+
+
+def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
+    """The rendered set's rows, with its ground truth; photos are rendered only if the cache lacks any of them."""
+    if size not in SIZES:
+        raise ValueError(f"The rendered set has no size {size!r}. Choose one of: {', '.join(SIZES)}.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"The rendered set's seed must be a whole number, 0 or more, not {seed!r}.")
+    # The renderer's source is its version, so an edit is never answered with old photos.
+    source = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    folder = cache_home() / "rendered" / xxhash.xxh3_64_hexdigest(f"{size} {seed} ".encode() + source)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        rows = _read(folder)
+        if not rows or not all(Path(row["path"]).is_file() for row in rows):
+            shutil.rmtree(folder, ignore_errors=True)
+            with atomic(folder) as scratch:
+                _write(scratch, SIZES[size], seed)
+            rows = _read(folder)
+    return pd.DataFrame(rows).assign(origin="rendered")
+
+
+def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]]]:
+    """Each class with its shots and their track ids. Shots are drawn without sight of the design."""
+    rng = np.random.default_rng([seed, 1])
+    for number, design in enumerate(designs(size.makes, seed)):
+        shots = [("", web_shot(rng)) for _ in range(size.web_photos)]
+        for track in range(number * size.tracks, (number + 1) * size.tracks):
+            shots += [(f"track {track}", shot) for shot in track_shots(rng, size.frames)]
+        yield design, shots
+
+
+def _write(folder: Path, size: Size, seed: int) -> None:
+    folder.mkdir()
+    rows: list[dict[str, Any]] = []
+    for design, shots in plan(size, seed):
+        car = build_car(design)
+        for track, shot in shots:
+            image, truth = photograph(car, shot)
+            name, domain = f"{len(rows):04}.jpg", "surveillance" if track else "web"
+            image.save(folder / name, quality=70 if track else 92)
+            rows.append(dict(path=name, label=design.label, domain=domain, track=track, camera=shot.camera, **truth))
+    (folder / TRUTH).write_text(json.dumps(rows), encoding="utf-8")
+
+
+def _read(folder: Path) -> list[dict[str, Any]]:
+    if not (folder / TRUTH).is_file():
+        return []
+    return [
+        row
+        | {"path": str(folder / row["path"]), "box": tuple(row["box"])}
+        | {column: tuple(map(tuple, row[column])) for column in ("box3d", "silhouette")}
+        | {"parts": {name: tuple(map(tuple, points)) for name, points in row["parts"].items()}}
+        for row in json.loads((folder / TRUTH).read_bytes())
+    ]
