@@ -1,0 +1,127 @@
+"""Vehicle parts from the peaks of convolutional channels (Lin et al. 2018), and a way to choose those channels.
+
+`maps` are one layer's activations, N photos x C channels x h x w. The paper chooses channels by eye; `rank_channels`
+and `pick_channels` need no person, no class labels and no part annotations.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BORDER = 0.15
+DISTINCT_DISTANCE = 0.2
+
+
+def peaks(maps: Tensor) -> Tensor:
+    """N x C x 2: the centre (x, y) of each map's strongest cell, as shares of the photo's width and height."""
+    return _cell_centres(maps)[maps.flatten(2).argmax(2)]
+
+
+def part_box(peak_xy: Tensor | Sequence[float], width: int, height: int, share: float) -> tuple[int, int, int, int]:
+    """The pixel edges x1, y1, x2, y2 of a box about a peak, with `share` of the photo's width and of its height.
+
+    At a border the box moves inwards and keeps its size.
+    """
+    if not 0 < share <= 1:
+        raise ValueError(f"A part's share of the photo is {share}. Give a number above 0 and at most 1.")
+
+    def span(centre: float, side: int) -> tuple[int, int]:
+        length = max(1, round(share * side))
+        start = min(max(round(centre * side - length / 2), 0), side - length)
+        return start, start + length
+
+    (x1, x2), (y1, y2) = span(float(peak_xy[0]), width), span(float(peak_xy[1]), height)
+    return x1, y1, x2, y2
+
+
+def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
+    """How much each channel behaves like a part detector: four criteria from 0 to 1, and their product, "score".
+
+    - "on_car": how far the peaks keep from the border, since photos are cropped about the car.
+    - "sharp": 1 - mean / peak of the map.
+    - "steady": mean² / mean square of the peaks' heights, which is 1 if the channel fires equally on every photo.
+    - "same_thing": the mean cosine between two photos' feature columns at the peak. Each domain's mean column is
+      subtracted first, and so is each photo's, so that neither a camera's look nor a car's paint counts.
+
+    The first three are those of the channel's worst domain, and the last weighs all pairs of domains equally.
+    """
+    if len(domains) != len(maps) or len(maps) < 2:
+        raise ValueError(f"Ranking needs two or more photos with a domain each, not {len(maps)} with {len(domains)}.")
+    groups = [[row for row, domain in enumerate(domains) if domain == name] for name in sorted(set(domains))]
+    cells = maps.flatten(2)
+    heights, places = cells.max(2)
+    heights = heights.float().clamp(min=0)
+    means = torch.stack([photo.float().clamp(min=0).mean(1) for photo in cells])
+    tiny = torch.finfo(torch.float32).tiny
+    centres = _cell_centres(maps)
+    inwardness = (torch.minimum(centres, 1 - centres).amin(1) / BORDER).clamp(max=1)
+
+    def worst_domain(values: Tensor) -> Tensor:
+        return torch.stack([values[rows].mean(0) for rows in groups]).amin(0)
+
+    criteria = {
+        "on_car": worst_domain(inwardness[places] * (heights > 0)),
+        "sharp": worst_domain((heights - means) / heights.clamp(min=tiny)),
+        "steady": worst_domain(heights / heights.square().mean(0).sqrt().clamp(min=tiny)).square().clamp(max=1),
+        "same_thing": _agreement(cells, places, groups),
+    }
+    return criteria | {"score": torch.stack(list(criteria.values())).prod(0)}
+
+
+def pick_channels(maps: Tensor, domains: Sequence[str], count: int = 3) -> list[int]:
+    """The `count` best channels, best first, that peak in differing places.
+
+    After each pick, a channel's score is scaled by how far its peaks lie from the nearest picked peak, up to a fifth
+    of the photo, on average.
+    """
+    if not 1 <= count <= maps.shape[1]:
+        raise ValueError(f"Cannot pick {count} of this layer's {maps.shape[1]} channels. Ask for 1 to {maps.shape[1]}.")
+    scores, points = rank_channels(maps, domains)["score"], peaks(maps)
+    novelty = torch.ones_like(points[..., 0])
+    picked: list[int] = []
+    for _ in range(count):
+        merits = scores * novelty.mean(0)
+        merits[picked] = -1
+        picked.append(int(merits.argmax()))
+        novelty = novelty.minimum((points - points[:, picked[-1], None]).norm(dim=2) / DISTINCT_DISTANCE)
+    return picked
+
+
+def hit_rate(
+    points: Tensor | Sequence[Sequence[float]],
+    true_parts: Sequence[Sequence[tuple[float, float]]],
+    radius: Sequence[float],
+) -> float:
+    """The share of photos whose point (x, y) lies within that photo's radius of one of its true parts, in pixels."""
+    if not 0 < len(points) == len(true_parts) == len(radius):
+        raise ValueError(
+            f"Got {len(points)} points, {len(true_parts)} lists of parts and {len(radius)} radii. "
+            "Give one of each for every photo, and at least one photo."
+        )
+    photos = zip(torch.as_tensor(points).tolist(), true_parts, radius, strict=True)
+    return sum(any(math.dist(point, part) <= reach for part in parts) for point, parts, reach in photos) / len(points)
+
+
+def _cell_centres(maps: Tensor) -> Tensor:
+    """hw x 2: each cell's centre (x, y), in the order of a flattened map."""
+    ys, xs = ((torch.arange(side, device=maps.device) + 0.5) / side for side in maps.shape[2:])
+    return torch.cartesian_prod(ys, xs).flip(1)
+
+
+def _agreement(cells: Tensor, places: Tensor, groups: list[list[int]]) -> Tensor:
+    """The mean cosine over pairs of photos, from sums of unit columns: Σ_ij u_i · v_j = Σ_i u_i · Σ_j v_j."""
+    sums = torch.zeros(len(groups), cells.shape[1], cells.shape[1], device=cells.device)
+    own = torch.zeros(len(groups), cells.shape[1], device=cells.device)
+    for group, rows in enumerate(groups):
+        for row in rows:
+            columns = cells[row].float().T
+            units = F.normalize(columns - columns.mean(0), dim=1)[places[row]]
+            sums[group] += units
+            own[group] += units.square().sum(1)
+    sizes = torch.tensor([len(rows) for rows in groups], device=cells.device)
+    pairs = sizes[:, None] * sizes - sizes.diag()
+    totals = torch.einsum("acf,bcf->cab", sums, sums) - own.T.diag_embed()
+    return (totals / pairs)[:, pairs > 0].mean(1).clamp(0, 1)
