@@ -1,0 +1,130 @@
+"""A CSV of path and class, with optional domain, track, camera, box and split."""
+
+import csv
+import math
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from pandas import DataFrame
+
+from lib.data.photos import check_photo_count
+from lib.data.sources import SIDES
+
+_CORNERS = ("x1", "y1", "x2", "y2")
+# Each column's accepted headers, best first, in lower case and without spaces or punctuation.
+_HEADERS = {
+    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
+    "label": ("class", "label", "classname"),
+    "domain": ("domain",),
+    "track": ("track", "trackid"),
+    "camera": ("camera", "cameraid"),
+    "split": ("split",),
+    "box": ("box", "bbox"),
+    "x1": ("x1", "xmin", "bboxx1"),
+    "y1": ("y1", "ymin", "bboxy1"),
+    "x2": ("x2", "xmax", "bboxx2"),
+    "y2": ("y2", "ymax", "bboxy2"),
+}
+_TITLE_LINES = 30
+# How databases and R write a missing value. A class may well be called NA, so this is for the optional columns.
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}
+
+
+def read_table(file: Path, level: str | None = None) -> DataFrame:
+    """Paths are relative to the CSV's folder. `level` names another column to take as the class."""
+    try:
+        with open(file, encoding="utf-8-sig", newline="") as text:
+            rows = list(_rows(file, text, level))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise ValueError(f"{file} is not a valid CSV ({error}). Look for a quotation mark left open.") from error
+    if not rows:
+        raise ValueError(f"{file} has a header but no rows. Add one row a photo.")
+    return DataFrame(rows, columns=["path", "label", "domain", "track", "camera", "split", "box"])
+
+
+def _rows(file: Path, text: TextIO, level: str | None) -> Iterator[tuple[Any, ...]]:
+    title_lines, delimiter, header, columns = _find_header(file, text, level)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    folder, next_line = str(file.parent), title_lines + 2
+    for count, raw in enumerate(reader, 1):
+        line, next_line = next_line, title_lines + 2 + reader.line_num
+        cells = [cell.strip() for cell in raw]
+        if not any(cells) or cells == header:
+            continue
+        check_photo_count(count, file)
+        try:
+            if any(cells[len(header) :]):
+                raise ValueError(f"it has more cells than the header. Put quotes around text with a {delimiter!r}")
+            yield _row({name: cells[index] if index < len(cells) else "" for name, index in columns.items()}, folder)
+        except ValueError as error:
+            raise ValueError(f"{file}, line {line}: {error}.") from error
+
+
+def _find_header(file: Path, text: TextIO, level: str | None) -> tuple[int, str, list[str], dict[str, int]]:
+    """Read up to the first line that names a path and a class column under some delimiter."""
+    headers = _HEADERS | ({"label": (_plain(level),)} if level else {})
+    for number, line in enumerate(islice(text, _TITLE_LINES)):
+        for delimiter in ",;\t|":
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+            names = [_plain(cell) for cell in cells]
+            columns = {
+                column: names.index(present[0])
+                for column, accepted in headers.items()
+                if (present := [name for name in accepted if name in names])
+            }
+            if not {"path", "label"} <= columns.keys():
+                continue
+            if twice := [cells[index] for index in columns.values() if names.count(names[index]) > 1]:
+                raise ValueError(f"{file} has two columns called {twice[0]!r}. Rename or remove one.")
+            if 0 < len(absent := [corner for corner in _CORNERS if corner not in columns]) < 4:
+                raise ValueError(f"{file} has no column {absent[0]!r}. A box needs x1, y1, x2 and y2.")
+            return number, delimiter, cells, columns
+    raise ValueError(
+        f"{file} has no header with the columns 'path' and {level or 'class'!r} in its first {_TITLE_LINES} lines. "
+        "Start it with a line such as: path,class (or pass the name of the class column as level)."
+    )
+
+
+def _plain(header: str) -> str:
+    return re.sub(r"[\W_]", "", header).lower()
+
+
+def _row(cells: dict[str, str], folder: str) -> tuple[Any, ...]:
+    path, label = cells.pop("path"), cells.pop("label")
+    if not path or not label:
+        raise ValueError(f"the {'class of ' + repr(path) if path else 'path'} is empty. Fill it in or remove the row")
+    if re.search(r"[\r\n\0]", path + label):
+        raise ValueError("the path or class runs over several lines. Look for a quotation mark left open")
+    given = {name: cell for name, cell in cells.items() if cell.lower() not in _MISSING}
+    domain, side = given.get("domain", "web").lower(), given.get("split", "").lower()
+    if domain not in ("web", "surveillance"):
+        raise ValueError(f"the domain is {given['domain']!r}. Write web or surveillance")
+    if side and side not in SIDES:
+        raise ValueError(f"the split is {given['split']!r}. Write train, val or test")
+    edges = [given[corner] for corner in _CORNERS if corner in given]
+    edges = edges or re.findall(r"[^\s,;()\[\]]+", given.get("box", ""))
+    path = os.path.normpath(os.path.join(folder, os.path.expanduser(path.replace("\\", "/"))))
+    return path, label, domain, given.get("track", ""), given.get("camera", ""), SIDES.get(side, ""), _box(edges)
+
+
+def _box(edges: list[str]) -> tuple[float, ...] | None:
+    if not edges:
+        return None
+    shown = f"the box is {' '.join(edges)!r}"
+    if any(re.fullmatch(r"[1-9]\d?,\d{3}", edge) for edge in edges):
+        raise ValueError(f"{shown}, where a comma could mark thousands or decimals. Write plain numbers")
+    try:
+        x1, y1, x2, y2 = box = tuple(float(edge.replace(",", ".")) for edge in edges)
+    except ValueError:
+        raise ValueError(f"{shown}. Write four numbers: x1 y1 x2 y2") from None
+    if not (all(map(math.isfinite, box)) and x1 < x2 and y1 < y2):
+        raise ValueError(f"{shown}. Write the corners x1 y1 x2 y2, with x1 < x2 and y1 < y2, not a width and height")
+    if max(box) <= 1:
+        raise ValueError(f"{shown}. Write pixels, not shares of the photo")
+    return box
