@@ -90,10 +90,14 @@ def test_boxcars_has_whole_tracks_and_boxes_in_the_stored_crop(made, name, sides
 def test_boxcars_levels_name_the_classes(made):
     counts = [read(made("boxcars116k"), level).label.nunique() for level in ("hard", "medium", "body", "make")]
     assert counts == [8, 6, 5, 3]
-    with pytest.raises(ValueError, match="no 'body' split.*medium, hard"):
+    with pytest.raises(ValueError, match="no level 'body'.*medium, hard"):
         read(made("boxcars21k"), "body")
-    with pytest.raises(ValueError, match="no level 'hrad'"):
-        read(made("boxcars21k"), "hrad")
+
+
+@pytest.mark.parametrize("name", ["compcars_web", "compcars_surveillance", "stanford_devkit", "stanford_hub"])
+def test_a_level_that_the_set_lacks_is_refused(made, name):
+    with pytest.raises(ValueError, match="no level 'make'"):
+        read(made(name), "make")
 
 
 def test_boxcars_direction_is_known_only_where_it_is_stored(made):
@@ -168,7 +172,7 @@ def test_ordinary_folders_are_not_public_sets(made, tmp_path):
     (tmp_path / "table.csv").write_text("path,label\n")
     for source in (tmp_path, tmp_path / "image", tmp_path / "car_data", tmp_path / "table.csv", tmp_path / "absent"):
         assert read(source) is None
-    assert read(made("boxcars_web")) is None
+    assert read(made("boxcars_web"), "model") is None
 
 
 def test_hub_set_is_written_once_with_its_own_names_and_splits(made, monkeypatch):

@@ -7,9 +7,8 @@ from typing import Any
 
 from pandas import DataFrame
 
-from lib.data.sources.layout import Layout
+from lib.data.sources.layout import Layout, check_level
 
-LEVELS = ("hard", "medium", "body", "make")
 SIDES = {"train": "train", "validation": "val", "test": "test"}
 
 BOXCARS_21K = Layout(
@@ -31,7 +30,7 @@ BOXCARS_116K = Layout(
 
 def read_boxcars(folder: Path, level: str | None) -> DataFrame | None:
     """The photos of one published split ("hard" by default), or None if `folder` is not BoxCars."""
-    level = level if level in LEVELS else "hard"
+    level = level or "hard"
     if root := BOXCARS_116K.find_root(folder):
         layout = BOXCARS_116K
         layout.require(root, "images", "json_data/dataset.json", "json_data/classification_splits.json")
@@ -49,8 +48,7 @@ def read_boxcars(folder: Path, level: str | None) -> DataFrame | None:
         images, photos_key, names_key = root, "vehicleSamples", "typesMapping"
     else:
         return None
-    if level not in splits:
-        raise ValueError(f"{layout.name} has no {level!r} split. Choose the level from {', '.join(splits)}.")
+    check_level(layout.name, level, *splits)
     with layout.parsing(root):
         rows = [
             {

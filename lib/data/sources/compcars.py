@@ -5,9 +5,16 @@ from pathlib import Path
 
 from pandas import DataFrame
 
-from lib.data.sources.layout import Box, Layout, box_from_one_based, cell_texts, jpegs, read_mat, subfolders
-
-CROPPED = "cropped"
+from lib.data.sources.layout import (
+    Box,
+    Layout,
+    box_from_one_based,
+    cell_texts,
+    check_level,
+    jpegs,
+    read_mat,
+    subfolders,
+)
 
 WEB = Layout(
     "the web part of CompCars",
@@ -38,8 +45,12 @@ def read_compcars(folder: Path, level: str | None) -> DataFrame | None:
             f"{folder} holds both parts of CompCars. Name one: {web} (web) or {surveillance} (surveillance)."
         )
     if web:
-        return _read_web(web, cropped=level == CROPPED)
-    return _read_surveillance(surveillance) if surveillance else None
+        check_level(WEB.name, level, "cropped")
+        return _read_web(web, cropped=level == "cropped")
+    if surveillance:
+        check_level(SURVEILLANCE.name, level)
+        return _read_surveillance(surveillance)
+    return None
 
 
 def _read_web(root: Path, cropped: bool) -> DataFrame:

@@ -55,6 +55,12 @@ class Layout:
         return DataFrame(rows)
 
 
+def check_level(name: str, level: str | None, *levels: str) -> None:
+    if level is not None and level not in levels:
+        choices = f", or choose from: {', '.join(levels)}" if levels else ""
+        raise ValueError(f"There is no level {level!r} in {name}. Leave the level out{choices}.")
+
+
 def read_mat(path: Path, variable: str) -> Any:
     """One variable of a MATLAB file, with SciPy's nesting of arrays left as it is."""
     from scipy.io.matlab import MatReadError, loadmat

@@ -5,19 +5,16 @@ from pathlib import Path
 from pandas import DataFrame
 
 from lib.data.sources import boxcars, compcars, hub, stanford
-
-LEVELS = (*boxcars.LEVELS, compcars.CROPPED)
+from lib.data.sources.layout import check_level
 
 
 def read_public(source: str, level: str | None) -> DataFrame | None:
     """The photos of the public data set at `source`, or None if it is not one.
 
-    `level` picks one of BoxCars' splits, or CompCars' boxes ("cropped"). A set that lacks the choice ignores it,
-    so that one setting serves a study of two sources.
+    `level` picks one of BoxCars' splits, or CompCars' boxes ("cropped").
     """
-    if level and level not in LEVELS:
-        raise ValueError(f"There is no level {level!r}. Choose one of {', '.join(LEVELS)}.")
     if source.startswith(hub.PREFIX):
+        check_level(source, level)
         return hub.read_hub(source)
     folder = Path(source).expanduser().absolute()
     if not folder.is_dir():
@@ -25,6 +22,6 @@ def read_public(source: str, level: str | None) -> DataFrame | None:
     photos = compcars.read_compcars(folder, level)
     if photos is None:
         photos = boxcars.read_boxcars(folder, level)
-    if photos is None:
-        photos = stanford.read_stanford(folder)
+    if photos is None and (photos := stanford.read_stanford(folder)) is not None:
+        check_level("Stanford Cars", level)
     return photos
