@@ -43,6 +43,7 @@ def contrast(terms: Sequence[tuple[float, pd.DataFrame]], metric: str) -> Interv
 
     Test sampling is a bootstrap of whole groups, drawn alike in every arm and seed. The spread between seeds adds
     to it only what the bootstrap does not already explain. With one seed the interval covers test sampling alone.
+    Two seeds say too little about their spread, and the interval is then somewhat too narrow; use three or more.
     """
     metrics = _CLOSED_SET | _OPEN_SET
     if metric not in metrics:

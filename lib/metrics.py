@@ -32,13 +32,14 @@ def macro_f1(labels: Values, predictions: Values) -> float:
 
 def auroc(known_scores: Values, unknown_scores: Values) -> float:
     """The chance that a known photo scores above an unknown one; a tie counts half."""
-    return float(_share_beaten(known_scores, unknown_scores).mean())
+    wins, pairs = _wins(known_scores, unknown_scores)
+    return float(wins.sum() / pairs)
 
 
 def oscr(known_scores: Values, correct: Values, unknown_scores: Values) -> float:
     """The area under `oscr_curve` (Dhamija et al. 2018): as `auroc`, but a misclassified known photo never wins."""
-    beaten = _share_beaten(known_scores, unknown_scores)
-    return float((beaten * _flags(correct, len(beaten))).mean())
+    wins, pairs = _wins(known_scores, unknown_scores)
+    return float(wins[_flags(correct, len(wins))].sum() / pairs)
 
 
 def roc_curve(known: Values, unknown: Values) -> tuple[Tensor, Tensor]:
@@ -113,9 +114,10 @@ def pool_tracks(values: Tensor, tracks: Sequence[str]) -> tuple[Tensor, Tensor]:
     return sums / index.bincount().view(-1, *[1] * (values.ndim - 1)), first_rows
 
 
-def _share_beaten(known_scores: Values, unknown_scores: Values) -> np.ndarray:
+def _wins(known_scores: Values, unknown_scores: Values) -> tuple[np.ndarray, int]:
+    """How many unknowns each known photo beats, a tie counting half, and the number of (known, unknown) pairs."""
     known, unknown = _numbers(known_scores, "known scores"), np.sort(_numbers(unknown_scores, "unknown scores"))
-    return (unknown.searchsorted(known, "left") + unknown.searchsorted(known, "right")) / (2 * len(unknown))
+    return (unknown.searchsorted(known, "left") + unknown.searchsorted(known, "right")) / 2, len(known) * len(unknown)
 
 
 def _class_codes(labels: Values, predictions: Values) -> list[np.ndarray]:

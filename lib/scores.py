@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ROWS_AT_ONCE = 1024
+KNN_RANK = 1
 
 
 @dataclass(frozen=True)
@@ -171,18 +172,21 @@ def relative_mahalanobis_plus_plus(test: Outputs, train: Outputs, shrinkage: flo
     return relative_mahalanobis(_unit_length(test), _unit_length(train), shrinkage)
 
 
-def knn(test: Outputs, train: Outputs, k: int = 1) -> Tensor:
+def knn(test: Outputs, train: Outputs, k: int = KNN_RANK) -> Tensor:
     """Minus the distance to the k-th nearest training feature, all of unit length (Sun et al. 2022). Exact.
 
     That paper's k of 50 and more exceeds the size of a fine-grained class, which may be a single photo.
     """
     if not 1 <= k <= len(train.features):
         raise ValueError(f"k must lie between 1 and the {len(train.features)} training photos, not {k}.")
-    bank = F.normalize(train.features)
+    bank = F.normalize(train.features.to(test.features.dtype))
 
     def distance(rows: Tensor) -> Tensor:
         rows = F.normalize(rows)
-        neighbours = (rows @ bank.T).topk(k).indices[:, -1]
+        nearest = [_inner_products(rows, block).topk(min(k, len(block))) for block in bank.split(ROWS_AT_ONCE)]
+        cosines = torch.cat([found.values for found in nearest], 1)
+        candidates = torch.cat([found.indices + block * ROWS_AT_ONCE for block, found in enumerate(nearest)], 1)
+        neighbours = candidates.gather(1, cosines.topk(k).indices[:, -1:]).squeeze(1)
         # √(2 − 2 cos) would lose half its digits for a close neighbour.
         return (rows - bank[neighbours]).norm(dim=1)
 
@@ -231,6 +235,11 @@ SCORES: dict[str, Score] = {
 def _in_chunks(score: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     chunks = zip(*(matrix.split(ROWS_AT_ONCE) for matrix in matrices), strict=True)
     return torch.cat([score(*rows) for rows in chunks])
+
+
+def _inner_products(rows: Tensor, others: Tensor) -> Tensor:
+    """`rows @ others.T` as a 1 × 1 convolution: that runs in oneDNN, which on AMD is up to twice as fast as MKL."""
+    return F.conv2d(rows[None, None].permute(0, 3, 1, 2), others[:, :, None, None])[0, :, 0].T
 
 
 def _unit_length(outputs: Outputs) -> Outputs:
