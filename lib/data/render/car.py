@@ -198,10 +198,8 @@ def _add_cabin(mesh: Mesh, design: Design) -> None:
     mesh.add(mirror, np.array([0.9, 0.4, 0.15]), Material.PAINT)
     mesh.add(mirror, np.array([-0.9, -0.4, 0.15]), Material.PLASTIC)
     u = np.concatenate([np.linspace(0, 1, 5), [1.25, 1.5, 1.75], np.linspace(2, 3, 5)])
-    roof = Material.PLASTIC if design.dark_roof else Material.PAINT
-    mesh.add_grid(cabin.at(u[:, None], [0, 0.45, 0.86]), Material.PAINT, inside)
-    mesh.add_grid(cabin.at(u[:, None], [0.86, 1]), roof, inside)
-    mesh.add_grid(cabin.lid(u, crown=0.04), roof, inside)
+    mesh.add_grid(cabin.at(u[:, None], [0, 0.45, 0.86, 1]), Material.PAINT, inside)
+    mesh.add_grid(cabin.lid(u, crown=0.04), Material.PAINT, inside)
     mesh.add_grid(cabin.at(np.linspace(0, 0.76, 6)[:, None], [0.06, 0.33, 0.6, 0.87]), Material.GLASS, inside)
     mesh.add_grid(cabin.at(np.linspace(2.36, 3, 5)[:, None], [0.18, 0.5, 0.84]), Material.GLASS, inside)
     mesh.mark("windscreen", cabin.at(0.0, 0.46), (body.height - body.belt, 0, (front - roof_front) * 0.6))

@@ -35,19 +35,25 @@ class Body(NamedTuple):
 
 
 MAKES = (
-    Make("Arvane", ("Sola", "Pico", "Terra", "Vento"), "shield", (-0.42, 0.42), 0.50, False, "wedge", (0.5, 0.99), "oval", 5, 0.8),
-    Make("Belmora", ("Regent", "Minuet", "Ranger", "Tourer"), "oval", (0.04, 0.46), 0.27, True, "twin", (0.6, 0.97), "oval", 8, 0.65),
-    Make("Corvik", ("K4", "K1", "K7", "K9"), "block", (-0.55, 0.55), 0.26, True, "block", (0.78, 0.99), "block", 6, 0.45),
-    Make("Dunari", ("Lume", "Bibo", "Monte", "Rapida"), "oval", (-0.46, 0.46), 0.44, False, "oval", (0.48, 0.95), "diamond", 3, 0.95),
-    Make("Elstrom", ("Fjord", "Holm", "Tundra", "Vik"), "block", (-0.62, 0.62), 0.11, False, "slit", (0.0, 0.99), "block", 7, 0.6),
-    Make("Fenwyr", ("Kite", "Wren", "Osprey", "Merlin"), "diamond", (-0.3, 0.3), 0.52, True, "shield", (0.35, 0.99), "shield", 4, 0.85),
+    Make("Arvane", ("Sola", "Pico", "Terra", "Vento"),
+         "shield", (-0.42, 0.42), 0.50, False, "wedge", (0.5, 0.99), "oval", 5, 0.8),
+    Make("Belmora", ("Regent", "Minuet", "Ranger", "Tourer"),
+         "oval", (0.04, 0.46), 0.27, True, "twin", (0.6, 0.97), "oval", 8, 0.65),
+    Make("Corvik", ("K4", "K1", "K7", "K9"),
+         "block", (-0.55, 0.55), 0.26, True, "block", (0.78, 0.99), "block", 6, 0.45),
+    Make("Dunari", ("Lume", "Bibo", "Monte", "Rapida"),
+         "oval", (-0.46, 0.46), 0.44, False, "oval", (0.48, 0.95), "diamond", 3, 0.95),
+    Make("Elstrom", ("Fjord", "Holm", "Tundra", "Vik"),
+         "block", (-0.62, 0.62), 0.11, False, "slit", (0.0, 0.99), "block", 7, 0.6),
+    Make("Fenwyr", ("Kite", "Wren", "Osprey", "Merlin"),
+         "diamond", (-0.3, 0.3), 0.52, True, "shield", (0.35, 0.99), "shield", 4, 0.85),
 )  # fmt: skip
 
 SALOON = Body(4.6, 0.92, 1.42, 0.33, (0.13, 0.73), (0.28, 0.57), (0.5,))
-HATCHBACK = Body(3.9, 0.92, 1.48, 0.31, (0.015, 0.76), (0.13, 0.57), (0.48,))
+HATCHBACK = Body(4.1, 0.92, 1.48, 0.31, (0.015, 0.76), (0.13, 0.57), (0.48,))
 OFF_ROADER = Body(4.5, 1.12, 1.74, 0.39, (0.01, 0.73), (0.07, 0.60), (0.36, 0.72))
-COUPE = Body(4.4, 0.84, 1.28, 0.34, (0.08, 0.68), (0.32, 0.52), (0.68,))
-ESTATE = Body(4.7, 0.92, 1.47, 0.33, (0.012, 0.73), (0.08, 0.58), (0.35, 0.7))
+COUPE = Body(4.5, 0.9, 1.38, 0.33, (0.1, 0.72), (0.3, 0.56), (0.66,))
+ESTATE = Body(4.5, 0.92, 1.47, 0.33, (0.012, 0.73), (0.08, 0.58), (0.35, 0.7))
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,6 @@ class Design:
     intake: float
     fog_lamps: bool
     cladding: bool
-    dark_roof: bool
 
 
 def designs(makes: int, seed: int) -> list[Design]:
@@ -73,7 +78,7 @@ def designs(makes: int, seed: int) -> list[Design]:
     for number, make in enumerate(MAKES[:makes]):
         bodies = (SALOON, HATCHBACK, OFF_ROADER, ESTATE if number % 3 == 1 else COUPE)
         for model, body in zip(make.models, bodies, strict=True):
-            longer, taller = rng.uniform(0.95, 1.05, 2)
+            longer, taller = rng.uniform(0.97, 1.03, 2)
             found.append(
                 Design(
                     label=f"{make.name} {model}",
@@ -85,7 +90,6 @@ def designs(makes: int, seed: int) -> list[Design]:
                     intake=rng.uniform(0.3, 0.65),
                     fog_lamps=rng.random() < 0.5,
                     cladding=body is OFF_ROADER or rng.random() < 0.2,
-                    dark_roof=rng.random() < 0.25,
                 )
             )
     return found

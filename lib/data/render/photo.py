@@ -63,7 +63,7 @@ def _background(car: Car, view: View, shot: Shot, rng: np.random.Generator) -> I
     """Road, skyline and the car's shadow, out of focus."""
     width, height = small = (view.size[0] // 2, view.size[1] // 2)
     shrink = np.array(small) / view.size
-    road = rng.uniform(85, 165) + rng.uniform(-7, 7, 3) + rng.normal(0, 6, (5, 6, 1))
+    road = rng.uniform(85, 165) + rng.uniform(-4, 4, 3) + rng.normal(0, 6, (5, 6, 1))
     image = Image.fromarray(road.astype(np.uint8)).resize(small, Image.Resampling.BILINEAR)
     draw = ImageDraw.Draw(image)
     for y in rng.uniform(1.2, 2.4) * np.array([-1, 1]) + rng.uniform(-0.4, 0.4):

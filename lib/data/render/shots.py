@@ -51,11 +51,11 @@ def _paint(rng: np.random.Generator) -> np.ndarray:
 
 def web_shot(rng: np.random.Generator) -> Shot:
     """A photographer's view: mostly a front quarter, sometimes a rear one."""
-    azimuth = rng.uniform(12, 58) if rng.random() < 0.8 else rng.uniform(125, 160)
+    azimuth = rng.uniform(15, 70) if rng.random() < 0.72 else rng.uniform(115, 165)
     return Shot(
         paint=_paint(rng),
         azimuth=azimuth * rng.choice([-1, 1]),
-        elevation=rng.uniform(5, 16),
+        elevation=rng.uniform(5, 18),
         distance=rng.uniform(7.5, 12),
         roll=rng.uniform(-2.5, 2.5),
         sun=rng.uniform(-80, 80),
