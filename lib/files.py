@@ -1,4 +1,4 @@
-"""Where caches live, and how a file is written so that a crash never leaves half of it."""
+"""Where notebooks, results and caches live, and how a file is written so that a crash never leaves half of it."""
 
 import os
 import shutil
@@ -8,6 +8,27 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+PACKAGE = Path(__file__).parent
+CHECKOUT = PACKAGE.parent if (PACKAGE.parent / "pyproject.toml").exists() else None
+SHIPPED_NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
+
+
+def project_folder() -> Path:
+    """The checkout, or for an installed package the folder that the user works in."""
+    here = Path.cwd()
+    # JupyterLab starts a kernel in its notebook's folder, one below where `carstudy` was called.
+    return CHECKOUT or (here.parent if here.name == "notebooks" else here)
+
+
+def default_out() -> Path:
+    return project_folder() / "results" / "local"
+
+
+def notebook_file(name: str) -> Path:
+    """A file of the notebooks folder: the user's own copy if there is one, or else the shipped one."""
+    own = project_folder() / "notebooks" / name
+    return own if own.exists() else SHIPPED_NOTEBOOKS / name
 
 
 def cache_home() -> Path:

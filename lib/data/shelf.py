@@ -1,0 +1,72 @@
+"""The one disk cache of arrays: a folder of safetensors shards, each named after its own checksum."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from lib.files import atomic
+from lib.keys import file_key
+
+
+class Shelf:
+    """Arrays by name. Shards are only ever added whole, so any number of processes can share the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._shards: dict[Path, Any] = {}
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._verified: set[Path] = set()
+        self._homes: dict[str, Path] = {}
+
+    def missing(self, names: Sequence[str]) -> set[str]:
+        """Those of `names` that are not on the shelf. A damaged shard is thrown away, so it counts as missing."""
+        self._scan()
+        while unchecked := {self._homes[name] for name in names if name in self._homes} - self._verified:
+            for path in unchecked:
+                if file_key(path) == path.stem:
+                    self._verified.add(path)
+                else:
+                    path.unlink(missing_ok=True)
+            self._scan()
+        return set(names) - self._homes.keys()
+
+    def put(self, arrays: dict[str, Tensor]) -> None:
+        content = save({name: array.contiguous().clone() for name, array in arrays.items()})
+        with atomic(self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors") as scratch:
+            scratch.write_bytes(content)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._shards[self._homes[name]].get_tensor(name)
+
+    def _scan(self) -> None:
+        stamps = {path: _stamp(path) for path in self.folder.glob("*.safetensors")}
+        if stamps == self._stamps:
+            return
+        unchanged = {path for path, stamp in stamps.items() if self._stamps.get(path) == stamp}
+        shards = {path: shard for path, shard in self._shards.items() if path in unchanged}
+        for path in sorted(stamps.keys() - unchanged):
+            try:
+                shards[path] = safe_open(path, "pt")
+            except SafetensorError:
+                path.unlink(missing_ok=True)
+                del stamps[path]
+        self._homes = {name: path for path, shard in shards.items() for name in shard.keys()}  # noqa: SIM118
+        self._shards, self._stamps, self._verified = shards, stamps, self._verified & unchanged
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+@lru_cache(maxsize=32)
+def shelf_at(folder: Path) -> Shelf:
+    """One `Shelf` a folder, so that a process verifies each shard once."""
+    return Shelf(folder)

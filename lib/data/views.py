@@ -1,0 +1,194 @@
+"""A view is catalog rows with a `steps` column: what is done to each photo, deterministically, after decoding.
+
+Views are plain DataFrames, so they filter and concatenate as usual, and a derived row keeps its parent's track and
+side. `arrays` computes a view once and afterwards reads it from the disk cache.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import pandas as pd
+import torch
+from filelock import FileLock
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from lib.data.photos import read_photo
+from lib.data.prefetch import core_count, loader_threads, prefetched
+from lib.data.shelf import Shelf, shelf_at
+from lib.keys import key_of, text_key
+from lib.workspace import Workspace
+
+VIEW_VERSION = 1  # rises when decoding or a step gives other arrays
+BATCH = 32
+SHARD_ROWS = 512
+SHARD_BYTES = 64 << 20
+RESIDENT_BYTES = 256 << 20
+STEP_COLUMNS = ("box", "box3d", "to_camera", "part_centre")  # all that a step may read of a row, besides `digest`
+
+
+class PhotoStep(ABC):
+    """A cheap change to one photo. It is cached only where a view ends with it."""
+
+    least_size: ClassVar[bool] = False  # whether its `size` lets the decoder skip detail
+
+    @abstractmethod
+    def __call__(self, photo: Tensor, row: Any) -> Tensor: ...
+
+
+class NetworkStep(ABC):
+    """A pass of equal-sized arrays through a network. It is always cached."""
+
+    @abstractmethod
+    def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]: ...
+
+
+Step = PhotoStep | NetworkStep
+Chain = tuple[Step, ...]
+
+
+def chains_of(rows: pd.DataFrame) -> list[Chain]:
+    return rows["steps"].tolist() if "steps" in rows else [()] * len(rows)
+
+
+def with_chains(rows: pd.DataFrame, chains: Sequence[Chain]) -> pd.DataFrame:
+    return rows.assign(steps=pd.Series(chains, index=rows.index, dtype=object))
+
+
+def distinct_chains(rows: pd.DataFrame) -> dict[int, Chain]:
+    """Rows share their chains, so work on a chain is done once for each identity."""
+    return {id(chain): chain for chain in chains_of(rows)}
+
+
+def derive(rows: pd.DataFrame, *steps: Step) -> pd.DataFrame:
+    """The view of `rows` after further `steps`."""
+    longer = {identity: chain + steps for identity, chain in distinct_chains(rows).items()}
+    return with_chains(rows, [longer[id(chain)] for chain in chains_of(rows)])
+
+
+def join(*views: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([derive(view) for view in views], ignore_index=True)
+
+
+def photo_names(rows: pd.DataFrame) -> list[str]:
+    """What identifies each row before its steps: the file's content and the geometry that steps read."""
+    names = rows["digest"].tolist()
+    for column in STEP_COLUMNS:
+        if column in rows:
+            values = zip(names, rows[column].tolist(), rows[column].notna().tolist(), strict=True)
+            names = [text_key(f"{name}{column}{value}") if given else name for name, value, given in values]
+    return names
+
+
+def chain_keys(rows: pd.DataFrame) -> list[str]:
+    keys = {identity: key_of((VIEW_VERSION, chain)) for identity, chain in distinct_chains(rows).items()}
+    return [keys[id(chain)] for chain in chains_of(rows)]
+
+
+def transformed(row: Any, steps: Sequence[Step], photo: Tensor | None = None) -> Tensor:
+    """`photo`, or else the row's decoded file, after photo steps."""
+    if photo is None:
+        at_least = steps[0].size if steps and getattr(steps[0], "least_size", False) else None  # type: ignore[union-attr]
+        photo = read_photo(row.path, row.box, at_least)
+    for step in steps:
+        assert isinstance(step, PhotoStep)
+        photo = step(photo, row)
+    return photo
+
+
+class Arrays:
+    """The arrays of a view, by row position."""
+
+    def __init__(self, readers: list[Callable[[], Tensor]]) -> None:
+        self._readers = readers
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __getitem__(self, position: int) -> Tensor:
+        return self._readers[position]()
+
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        """A small view stays in memory as one tensor; a large one streams from disk."""
+        if len(self) * self[0].nbytes > RESIDENT_BYTES:
+            return None
+        return torch.stack([read() for read in self._readers])
+
+    def stack(self, positions: Tensor | None = None) -> Tensor:
+        positions = torch.arange(len(self)) if positions is None else positions
+        if self._resident is not None:
+            return self._resident.index_select(0, positions)
+        return torch.stack([self[position] for position in positions.tolist()])
+
+
+_recent: dict[str, Arrays] = {}
+
+
+def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
+    """Compute whatever the cache lacks of this view. Rows with no steps are decoded on each access."""
+    names, keys, chains = photo_names(rows), chain_keys(rows), chains_of(rows)
+    view_key = text_key("".join([str(workspace.cache), *names, *keys]))
+    if view_key in _recent and all(chains):
+        _recent[view_key] = _recent.pop(view_key)
+        return _recent[view_key]
+    readers: dict[int, Callable[[], Tensor]] = {}
+    for key, positions in pd.Series(keys).groupby(keys).indices.items():
+        alike, chain = rows.iloc[positions], chains[positions[0]]
+        if chain:
+            shelf = shelf_at(workspace.cache / "views" / key)
+            _fill(shelf, alike, chain, workspace)
+            readers |= {position: partial(shelf.__getitem__, names[position]) for position in positions}
+        else:
+            decoders = (partial(transformed, row, ()) for row in alike.itertuples())
+            readers |= dict(zip(positions, decoders, strict=True))
+    result = Arrays([readers[position] for position in range(len(rows))])
+    # The arms of a sweep read the same few views one after another.
+    _recent[view_key] = result
+    if len(_recent) > 4:
+        del _recent[next(iter(_recent))]
+    return result
+
+
+def _fill(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
+    names = pd.Series(photo_names(rows))
+    if not shelf.missing(names.tolist()):
+        return
+    shelf.folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(shelf.folder / "lock"):
+        wanted = (names.isin(shelf.missing(names.tolist())) & ~names.duplicated()).to_numpy()
+        if wanted.any():
+            _compute(shelf, rows[wanted], chain, workspace)
+    if shelf.missing(names.tolist()):
+        raise OSError(f"The cache in {shelf.folder} does not keep what is written to it. Check that disk.")
+
+
+def _compute(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
+    """Go on from the chain's last cached step: some photo steps, then at most one network."""
+    start = max((at + 1 for at, step in enumerate(chain[:-1]) if isinstance(step, NetworkStep)), default=0)
+    parent = arrays(with_chains(rows, [chain[:start]] * len(rows)), workspace) if start else None
+    network = chain[-1].prepare(workspace) if isinstance(chain[-1], NetworkStep) else None
+    photo_steps = chain[start:-1] if network else chain[start:]
+    records, names = list(rows.itertuples()), photo_names(rows)
+
+    def load(first: int) -> list[Tensor]:
+        positions = range(first, min(first + BATCH, len(rows)))
+        return [transformed(records[at], photo_steps, parent[at] if parent else None) for at in positions]
+
+    firsts = range(0, len(rows), BATCH)
+    loaded = prefetched(load, firsts, loader_threads(workspace.device) if network else min(8, core_count()))
+    shard: dict[str, Tensor] = {}
+    with tqdm(total=len(rows), desc=type(chain[-1]).__name__, unit="photo", leave=False, delay=1) as progress:
+        for first, batch in zip(firsts, loaded, strict=True):
+            if network:
+                with torch.no_grad():
+                    inputs = torch.stack(batch).to(workspace.device)
+                    batch = list(network(inputs, rows.iloc[first : first + BATCH]).cpu())
+            shard.update(zip(names[first : first + BATCH], batch, strict=True))
+            progress.update(len(batch))
+            full = len(shard) >= SHARD_ROWS or sum(array.nbytes for array in shard.values()) >= SHARD_BYTES
+            if full or first == firsts[-1]:
+                shelf.put(shard)
+                shard = {}

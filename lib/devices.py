@@ -1,0 +1,28 @@
+"""Picking a device, and the arithmetic that is fastest on it."""
+
+import torch
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """The named device, or for "auto" the first of CUDA, MPS and the CPU that is present."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name in ("auto", ""):
+        return torch.device(next(kind for kind, found in present.items() if found))
+    if not present.get(name.partition(":")[0]):
+        choices = ", ".join(kind for kind, found in present.items() if found)
+        raise ValueError(f"There is no device {name!r} here. Choose from: auto, {choices}.")
+    return torch.device(name)
+
+
+def half_type(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that `device` computes natively, if any. Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return None
+
+
+def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
+    half = half_type(device) if wanted else None
+    return torch.autocast(device.type if half else "cpu", half, enabled=half is not None)

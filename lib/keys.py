@@ -1,0 +1,52 @@
+"""Content keys: equal settings give equal keys, in any process and on any machine."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+
+def describe(value: Any, *, whole: bool = False) -> Any:
+    """`value` as JSON data. A nested value that has a `key` stands by that key, unless it is asked for `whole`."""
+    if not whole and hasattr(value, "key"):
+        return {"type": type(value).__name__, "key": value.key}
+    if hasattr(value, "resolved"):
+        return {"type": type(value).__name__} | describe(value.resolved())
+    if dataclasses.is_dataclass(value):
+        return {"type": type(value).__name__} | describe(fields_of(value))
+    if isinstance(value, dict):
+        return {str(name): describe(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [describe(item) for item in value]
+    if hasattr(value, "item"):  # a NumPy number
+        return describe(value.item())
+    if isinstance(value, float) and value.is_integer():
+        return int(value)  # α = 1 and α = 1.0 are one setting
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ValueError(f"A setting must be text, a number, a list or a dataclass, not {type(value).__name__}.")
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def text_key(text: str) -> str:
+    return xxhash.xxh3_128_hexdigest(text.encode(errors="surrogatepass"))[:24]
+
+
+def key_of(value: Any) -> str:
+    return text_key(json.dumps(describe(value, whole=True), sort_keys=True))
+
+
+def seed_of(*parts: Any) -> int:
+    """A seed of its own for each combination of `parts`."""
+    return int(key_of(parts)[:15], 16)
+
+
+def file_key(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

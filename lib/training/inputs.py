@@ -1,0 +1,95 @@
+"""From a recipe's settings to its backbone, and to the views and roles that feed its network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lib.data.steps import CentreCrop, Moments, Resize, Shrink
+from lib.data.views import NetworkStep, PhotoStep, arrays, derive
+from lib.devices import mixed_precision
+from lib.keys import seed_of
+from lib.models.backbones import Frozen, Layers, create_backbone, cut, up_to
+from lib.models.weights import weights_file
+from lib.training.feed import Role
+from lib.training.recipe import Model, Pixels, Recipe
+from lib.workspace import Workspace
+
+
+def starting_layers(model: Model, size: tuple[int, int]) -> Layers:
+    """The backbone before training. A random one is the same each time, as its cached outputs must be."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed_of(model.backbone))
+        return create_backbone(model.backbone, size, weights_file(model.backbone, model.weights), model.drop_path)
+
+
+@dataclass(frozen=True)
+class Trunk(NetworkStep):
+    """A frozen backbone's output: at `layer`, or else where the model's tuned blocks begin."""
+
+    model: Model
+    size: tuple[int, int]
+    layer: str = ""
+
+    def __post_init__(self) -> None:
+        # Recipes that differ only after the trunk share its cache.
+        tuned = 0 if self.layer else self.model.tuned or 0
+        object.__setattr__(self, "model", replace(self.model, tuned=tuned, hidden=0, drop_path=0, drop_patches=0))
+
+    def network(self) -> Frozen:
+        layers = starting_layers(self.model, self.size)
+        return Frozen(up_to(layers, self.layer) if self.layer else cut(layers, self.model.tuned)[0])
+
+    def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
+        network = self.network().to(workspace.device)
+
+        def run(pixels: Tensor, rows: pd.DataFrame) -> Tensor:
+            with mixed_precision(workspace.device, self.model.mixed):
+                output = network(pixels)
+            # Tokens and maps are a hundred times the size of pooled features.
+            return output.bfloat16() if output.ndim > 2 and self.model.mixed else output.float()
+
+        return run
+
+    def view(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return derive(rows, Resize(self.size), self)
+
+
+def has_cached_trunk(pixels: Pixels, model: Model) -> bool:
+    """A trunk's outputs can be cached only if nothing before it is random or depends on the split."""
+    return model.tuned is not None and pixels.augment == "none" and pixels.normalise == "backbone"
+
+
+def framing(pixels: Pixels) -> PhotoStep:
+    return Resize(pixels.size) if pixels.framing == "stretch" else CentreCrop(pixels.size)
+
+
+def input_view(rows: pd.DataFrame, pixels: Pixels, model: Model) -> pd.DataFrame:
+    """What the run's network reads of `rows`, without augmentation."""
+    rows = derive(rows, framing(pixels))
+    return derive(rows, Trunk(model, pixels.size)) if has_cached_trunk(pixels, model) else rows
+
+
+def photo_statistics(rows: pd.DataFrame, workspace: Workspace) -> tuple[Tensor, Tensor]:
+    """Each colour's mean and deviation over `rows`, where every photo weighs the same."""
+    mean, square = arrays(derive(rows, Moments()), workspace).stack().double().mean(0)
+    return mean.float(), (square - mean**2).clamp_min(1e-6).sqrt().float()
+
+
+def labels_of(rows: pd.DataFrame, classes: tuple[str, ...]) -> Tensor:
+    """Each row's index in `classes`, or -1 for an unknown class."""
+    return torch.tensor(pd.Index(classes).get_indexer(rows["label"]), dtype=torch.long)
+
+
+def photo_role(
+    rows: pd.DataFrame, recipe: Recipe, workspace: Workspace, columns: dict[str, Tensor], *, training: bool
+) -> Role:
+    pixels = recipe.pixels
+    if not training or pixels.augment != "paper":
+        inputs = arrays(input_view(rows, pixels, recipe.model), workspace)
+        return Role(inputs, columns, pixels.augment if training else "none")
+    originals = arrays(derive(rows, Shrink(pixels.longest)) if pixels.longest else rows, workspace)
+    red, green, blue = (255 * photo_statistics(recipe.data.train, workspace)[0]).round().int().tolist()
+    return Role(originals, columns, "paper", pixels.size, (red, green, blue))

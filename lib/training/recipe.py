@@ -1,0 +1,168 @@
+"""A recipe says everything that decides a run's result, as small frozen values, and nothing else."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from lib.data.views import VIEW_VERSION, chain_keys, derive, distinct_chains, photo_names
+from lib.keys import fields_of, file_key, key_of, text_key
+from lib.models.weights import PRETRAINED, weights_file
+
+if TYPE_CHECKING:
+    from lib.training.objective import Objective
+
+RESULT_VERSION = 1  # rises when the same recipe would train to another result
+
+
+def _require(settings: Any, name: str, allowed: bool, wanted: str) -> None:
+    if not allowed:
+        raise ValueError(f"`{name}` must be {wanted}, not {getattr(settings, name)!r}.")
+
+
+def _require_choice(settings: Any, name: str, *choices: str) -> None:
+    _require(settings, name, getattr(settings, name) in choices, f"one of {', '.join(choices)}")
+
+
+def _require_count(settings: Any, name: str, least: int, optional: bool = False) -> None:
+    value = getattr(settings, name)
+    allowed = (optional and value is None) or (isinstance(value, int) and value >= least)
+    _require(settings, name, allowed, f"a whole number from {least}")
+
+
+class Data:
+    """The train and validation rows of a view. Test rows never enter, so they can choose nothing."""
+
+    def __init__(self, rows: pd.DataFrame, classes: Sequence[str]) -> None:
+        rows = derive(rows[rows["side"] != "test"])
+        facts = [photo_names(rows), chain_keys(rows), *(rows[name].tolist() for name in ("side", "domain", "label"))]
+        identities = ["\0".join(fact) for fact in zip(*facts, strict=True)]
+        # Sorted by content, so that moving or renaming photos changes neither the key nor the batches.
+        order = sorted(range(len(rows)), key=identities.__getitem__)
+        self.rows = rows.iloc[order].reset_index(drop=True)
+        self.classes = tuple(classes)
+        self.key = text_key("\n".join([*self.classes, *sorted(identities)]))
+
+    @cached_property
+    def train(self) -> pd.DataFrame:
+        return self.rows[self.rows["side"] == "train"]
+
+    @cached_property
+    def val(self) -> pd.DataFrame:
+        return self.rows[self.rows["side"] == "val"]
+
+    def __repr__(self) -> str:
+        return f"Data({len(self.train)} train, {len(self.val)} validation, {len(self.classes)} classes)"
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """How a photo becomes the network's input."""
+
+    size: tuple[int, int]  # height, width
+    framing: str = "stretch"  # or "centre": the first paper's resize and centre crop
+    augment: str = "none"  # "flip", or "paper": random crop, flip and RandAugment
+    normalise: str = "backbone"  # the backbone's own mean and deviation, or those of the training "photos"
+    longest: int | None = None  # random crops come from cached photos of this size; None decodes the originals
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", (self.size,) * 2 if isinstance(self.size, int) else tuple(self.size))
+        _require(self, "size", len(self.size) == 2 and min(self.size) > 0, "a side, or a height and a width")
+        _require_choice(self, "framing", "stretch", "centre")
+        _require_choice(self, "augment", "none", "flip", "paper")
+        _require_choice(self, "normalise", "backbone", "photos")
+        _require_count(self, "longest", 1, optional=True)
+
+
+@dataclass(frozen=True)
+class Model:
+    backbone: str  # a timm name, or "alexnet"
+    weights: str = PRETRAINED  # "random", or a safetensors file
+    tuned: int | None = None  # how many of the last blocks train: 0 for the head alone, None for everything
+    hidden: int = 0  # the width of an added fc6
+    drop_path: float = 0
+    drop_patches: float = 0  # the share of a transformer's patches that tuned blocks skip in training
+    mixed: bool = True  # 16-bit arithmetic where the device has it
+
+    def __post_init__(self) -> None:
+        _require_count(self, "tuned", 0, optional=True)
+
+    def resolved(self) -> dict[str, Any]:
+        """The starting weights count by their content, not by their name or place."""
+        path = weights_file(self.backbone, self.weights)
+        return fields_of(self) | {"weights": _weights_key(path, path.stat().st_ctime_ns) if path else self.weights}
+
+
+@lru_cache
+def _weights_key(path: Path, changed: int) -> str:
+    return file_key(path)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch: int
+    rate: float
+    decay: float = 0.05
+    optimiser: str = "adamw"  # or "adam", whose decay is an L2 penalty
+    warmup: float = 0  # epochs over which the rate climbs from a thousandth
+    final_rate: float = 0.01  # where the cosine ends, as a share of `rate`; 1 keeps the rate constant
+    backbone_rate: float = 1  # the backbone's rate, as a share of `rate`
+    steps: int | None = None  # steps an epoch; None makes an epoch one pass over the training rows
+    least_steps: int = 1  # a small set is passed over again until an epoch has this many steps
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch", "least_steps"):
+            _require_count(self, name, 1)
+        _require_count(self, "steps", 1, optional=True)
+        _require_choice(self, "optimiser", "adamw", "adam")
+        _require(self, "rate", isinstance(self.rate, int | float) and self.rate > 0, "a positive number")
+
+    def steps_for(self, rows: int) -> int:
+        return self.steps or max(rows // self.batch, self.least_steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    data: Data
+    pixels: Pixels
+    model: Model
+    objective: "Objective"
+    schedule: Schedule
+    seed: int
+
+    @cached_property
+    def key(self) -> str:
+        return key_of((RESULT_VERSION, VIEW_VERSION, fields_of(self)))
+
+    def change(self, **settings: Any) -> "Recipe":
+        """A copy with other settings, named as fields of the recipe or of its pixels, model, objective or schedule."""
+        whole = fields_of(self)
+        whole |= {name: settings.pop(name) for name in whole if name in settings}
+        known = []
+        for part in ("pixels", "model", "objective", "schedule"):
+            known += (names := list(fields_of(whole[part])))
+            if own := {name: settings.pop(name) for name in names if name in settings}:
+                whole[part] = replace(whole[part], **own)
+        if settings:
+            raise ValueError(f"A recipe has no setting {next(iter(settings))!r}. It has: {', '.join(known)}.")
+        return Recipe(**whole)
+
+    @cached_property
+    def dependencies(self) -> list["Recipe"]:
+        """The recipes that must be trained first: a teacher, an earlier stage, a network among the rows' steps."""
+        return list(_recipes_in((self.objective, *distinct_chains(self.data.rows).values())))
+
+    def __str__(self) -> str:
+        return f"{self.objective}, {self.model.backbone}, seed {self.seed}"
+
+
+def _recipes_in(value: Any) -> Iterator[Recipe]:
+    if isinstance(value, Recipe):
+        yield value
+    elif isinstance(value, tuple) or is_dataclass(value):
+        for item in value if isinstance(value, tuple) else fields_of(value).values():
+            yield from _recipes_in(item)
