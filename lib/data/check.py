@@ -1,5 +1,7 @@
 """What is wrong with a source, found before any training."""
 
+import unicodedata
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ _FINDINGS = {
     "duplicates_across_splits": "Duplicates across the given split; the training copies are left out",
     "tracks_across_classes": "Tracks under different classes; give each vehicle its own track id",
     "tracks_across_splits": "Tracks across the given split; their training photos are left out",
+    "similar_classes": "Class names that differ only in case, spacing or encoding; they count as different classes",
     "too_small": f"Classes with under {_FEWEST_GROUPS} distinct photos or tracks, too small to split",
     "missing_from_train": "Classes with no photo in the given training set; they cannot be known",
     "missing_from_test": "Classes with no photo in the given test set",
@@ -49,6 +52,7 @@ def check_source(
         "duplicates_across_splits": _paths(_spanning(copies, "picture", "split")),
         "tracks_across_classes": sorted(_spanning(tracked, "track", "label")["track"].unique()),
         "tracks_across_splits": sorted(_spanning(tracked, "track", "split")["track"].unique()),
+        "similar_classes": _similar(classes),
         "too_small": sorted(groups.index[groups < _FEWEST_GROUPS]),
         **{f"missing_from_{side}": sorted(classes - on_side.get(side, classes)) for side in ("train", "test")},
     }
@@ -57,6 +61,13 @@ def check_source(
 def _spanning(rows: DataFrame, key: str, column: str) -> DataFrame:
     rows = rows[rows[column] != ""]
     return rows[rows.groupby(key)[column].transform("nunique") > 1]
+
+
+def _similar(classes: set[str]) -> list[list[str]]:
+    spellings = defaultdict(list)
+    for name in sorted(classes):
+        spellings["".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())].append(name)
+    return [names for names in spellings.values() if len(names) > 1]
 
 
 def _paths(copies: DataFrame) -> list[list[str]]:

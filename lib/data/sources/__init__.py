@@ -28,12 +28,13 @@ def list_source(source: str | Path, level: str | None = None) -> DataFrame:
     if not isinstance(source, str | Path) or not source:
         raise ValueError(f"{source!r} is not a path or the name of a source. {LAYOUTS}")
     name = os.path.expanduser(source)
-    if name.partition(":")[0] == "rendered":
+    kind, _, size = name.partition(":")
+    if kind == "rendered":
         from lib.data.render import rendered_set
 
         if level is not None:
             raise ValueError(f"The rendered set has one level of classes. Leave out level={level!r}.")
-        return rendered_set(*name.split(":", 1)[1:])
+        return rendered_set(size) if size else rendered_set()
 
     from lib.data.sources.public import read_public
 

@@ -96,21 +96,25 @@ def _plain(header: str) -> str:
 
 
 def _row(cells: dict[str, str], folder: str) -> tuple[Any, ...]:
-    path, label = cells.pop("path"), cells.pop("label")
+    path, label = cells.pop("path"), cells.pop("label").replace("\N{NO-BREAK SPACE}", " ")
     if not path or not label:
         raise ValueError(f"the {'class of ' + repr(path) if path else 'path'} is empty. Fill it in or remove the row")
     if re.search(r"[\r\n\0]", path + label):
-        raise ValueError("the path or class runs over several lines. Look for a quotation mark left open")
+        raise ValueError("the path or class holds a line break or a NUL. Look for a quotation mark left open")
     given = {name: cell for name, cell in cells.items() if cell.lower() not in _MISSING}
     domain, side = given.get("domain", "web").lower(), given.get("split", "").lower()
     if domain not in ("web", "surveillance"):
         raise ValueError(f"the domain is {given['domain']!r}. Write web or surveillance")
     if side and side not in SIDES:
         raise ValueError(f"the split is {given['split']!r}. Write train, val or test")
-    edges = [given[corner] for corner in _CORNERS if corner in given]
-    edges = edges or re.findall(r"[^\s,;()\[\]]+", given.get("box", ""))
+    if given.keys() & _CORNERS:
+        edges = [cells[corner] or "(empty)" for corner in _CORNERS]
+    else:
+        edges = re.findall(r"[^\s,;()\[\]]+", given.get("box", ""))
     path = os.path.normpath(os.path.join(folder, os.path.expanduser(path.replace("\\", "/"))))
-    return path, label, domain, given.get("track", ""), given.get("camera", ""), SIDES.get(side, ""), _box(edges)
+    # pandas writes whole numbers as 7.0 once a column has a gap, and 7 and 7.0 must stay one track.
+    track, camera = (re.sub(r"^(\d+)[.,]0$", r"\1", given.get(name, "")) for name in ("track", "camera"))
+    return path, label, domain, track, camera, SIDES.get(side, ""), _box(edges)
 
 
 def _box(edges: list[str]) -> tuple[float, ...] | None:
@@ -122,7 +126,7 @@ def _box(edges: list[str]) -> tuple[float, ...] | None:
     try:
         x1, y1, x2, y2 = box = tuple(float(edge.replace(",", ".")) for edge in edges)
     except ValueError:
-        raise ValueError(f"{shown}. Write four numbers: x1 y1 x2 y2") from None
+        raise ValueError(f"{shown}. Write four numbers, without thousands marks: x1 y1 x2 y2") from None
     if not (all(map(math.isfinite, box)) and x1 < x2 and y1 < y2):
         raise ValueError(f"{shown}. Write the corners x1 y1 x2 y2, with x1 < x2 and y1 < y2, not a width and height")
     if max(box) <= 1:
