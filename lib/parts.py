@@ -42,9 +42,10 @@ def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
 
     - "on_car": how far the peaks keep from the border, since photos are cropped about the car.
     - "sharp": 1 - mean / peak of the map.
-    - "steady": mean² / mean square of the peaks' heights, which is 1 if the channel fires equally on every photo.
-    - "same_thing": the mean cosine between two photos' feature columns at the peak. Each domain's mean column is
-      subtracted first, and so is each photo's, so that neither a camera's look nor a car's paint counts.
+    - "steady": mean² / mean square of the peaks' heights, which is 1 if the channel fires equally on every photo of a
+      domain. Levels are not compared between domains, because blur weakens the best detectors of fine parts most.
+    - "same_thing": the mean cosine between two photos' feature columns at the peak. Each photo's mean column is
+      subtracted first, so that neither a camera's look nor a car's paint counts.
 
     The first three are those of the channel's worst domain, and the last weighs all pairs of domains equally.
     """
@@ -59,13 +60,13 @@ def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
     centres = _cell_centres(maps)
     inwardness = (torch.minimum(centres, 1 - centres).amin(1) / BORDER).clamp(max=1)
 
-    def worst_domain(values: Tensor) -> Tensor:
-        return torch.stack([values[rows].mean(0) for rows in groups]).amin(0)
+    def domain_means(values: Tensor) -> Tensor:
+        return torch.stack([values[rows].mean(0) for rows in groups])
 
     criteria = {
-        "on_car": worst_domain(inwardness[places] * (heights > 0)),
-        "sharp": worst_domain((heights - means) / heights.clamp(min=tiny)),
-        "steady": worst_domain(heights / heights.square().mean(0).sqrt().clamp(min=tiny)).square().clamp(max=1),
+        "on_car": domain_means(inwardness[places] * (heights > 0)).amin(0),
+        "sharp": domain_means((heights - means) / heights.clamp(min=tiny)).amin(0).clamp(min=0),
+        "steady": (domain_means(heights) ** 2 / domain_means(heights**2).clamp(min=tiny)).amin(0).clamp(max=1),
         "same_thing": _agreement(cells, places, groups),
     }
     return criteria | {"score": torch.stack(list(criteria.values())).prod(0)}

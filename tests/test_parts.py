@@ -1,0 +1,131 @@
+from itertools import product
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lib.parts import hit_rate, part_box, peaks, pick_channels, rank_channels
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+DOMAINS = ["web", "surveillance"] * 12
+WHEEL, WHEEL_AGAIN, LAMP, BORDER, DIFFUSE, RARE, WEB_ONLY, WANDERING, DEAD = range(9)
+
+
+def planted_maps():
+    """Three sound detectors of two moving parts, and one channel for each way to fail."""
+    generator = torch.Generator().manual_seed(0)
+    maps = 0.01 * torch.rand(24, 9, 12, 12, generator=generator)
+    for photo, domain in enumerate(DOMAINS):
+        shift = photo % 3
+        maps[photo, [WHEEL, WHEEL_AGAIN], 8, 2 + shift] = 1
+        maps[photo, LAMP, 3, 7 + shift] = 1
+        maps[photo, BORDER, 0, photo % 12] = 1
+        maps[photo, DIFFUSE] += 1
+        maps[photo, RARE, 5, 5] += photo < 2
+        maps[photo, WEB_ONLY] = 0
+        maps[photo, WEB_ONLY, 6, 6] = domain == "web"
+        y, x = [(8, 2 + shift), (3, 7 + shift), (6, 6), (4, 4)][photo // 2 % 4]
+        maps[photo, WANDERING, y, x] = 0.2
+    maps[:, DEAD] = 0
+    return maps
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_peaks_are_cell_centres_as_x_then_y(device):
+    maps = torch.zeros(1, 2, 2, 4, dtype=torch.float16, device=device)
+    maps[0, 0, 0, 3] = maps[0, 1, 1, 0] = 1
+    assert peaks(maps).tolist() == [[[0.875, 0.25], [0.125, 0.75]]]
+
+
+@pytest.mark.parametrize(
+    ("peak", "share", "box"),
+    [
+        ((0.5, 0.5), 0.4, (60, 30, 140, 70)),
+        ((0.05, 0.95), 0.4, (0, 60, 80, 100)),
+        ((0.9, 0.1), 1, (0, 0, 200, 100)),
+        ((1, 1), 0.001, (199, 99, 200, 100)),
+    ],
+)
+def test_part_boxes_by_hand(peak, share, box):
+    assert part_box(torch.tensor(peak), 200, 100, share) == box
+
+
+@given(st.floats(0, 1), st.floats(0, 1), st.integers(1, 900), st.integers(1, 900), st.floats(0.001, 1))
+def test_a_box_is_whole_inside_the_photo_and_holds_its_peak(x, y, width, height, share):
+    box = part_box((x, y), width, height, share)
+    for start, stop, centre, side in zip(box[:2], box[2:], (x, y), (width, height), strict=True):
+        assert 0 <= start < stop <= side
+        assert start <= centre * side <= stop
+        assert abs(stop - start - share * side) < 1
+
+
+def test_criteria_by_hand():
+    maps = torch.zeros(2, 1, 10, 10)
+    maps[0, 0, 5, 5], maps[1, 0, 0, 5] = 1, 3
+    expected = {"on_car": (1 + 0.05 / 0.15) / 2, "sharp": 0.99, "steady": 4 / 5, "same_thing": 1, "score": 0.528}
+    assert {name: value.item() for name, value in rank_channels(maps, ["web"] * 2).items()} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("domains", ["aaaaaaa", "abbabba", "aaaaaab"])
+def test_agreement_equals_the_mean_over_pairs_of_photos(domains):
+    cells = torch.rand(7, 5, 12, generator=torch.Generator().manual_seed(0))
+    centred = cells - cells.mean(2, keepdim=True)
+    columns = [photo[:, photo.argmax(1)] for photo in centred]
+    means = []
+    for first, second in product(set(domains), repeat=2):
+        pairs = [
+            (i, j) for i, j in product(range(7), repeat=2) if i != j and (domains[i], domains[j]) == (first, second)
+        ]
+        if pairs:
+            means.append(sum(F.cosine_similarity(columns[i], columns[j], dim=0) for i, j in pairs) / len(pairs))
+    ours = rank_channels(cells.view(7, 5, 3, 4), domains)["same_thing"]
+    torch.testing.assert_close(ours, sum(means) / len(means))
+
+
+@pytest.mark.parametrize(
+    ("channel", "criterion"),
+    [(BORDER, "on_car"), (DIFFUSE, "sharp"), (RARE, "steady"), (WEB_ONLY, "steady"), (WANDERING, "same_thing")],
+)
+def test_each_fault_is_caught_by_its_criterion(channel, criterion):
+    ranks = rank_channels(planted_maps(), DOMAINS)
+    for name in (criterion, "score"):
+        assert ranks[name][channel] < 0.5 * ranks[name][[WHEEL, LAMP]].min()
+
+
+def test_a_detector_that_is_only_weaker_in_one_domain_stays_steady():
+    maps = planted_maps()
+    maps[1::2] *= 0.2
+    assert rank_channels(maps, DOMAINS)["steady"][WHEEL].item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_picks_are_sound_and_in_differing_places(device):
+    maps = (1000 * planted_maps()).to(device, torch.float16)  # Squares of these overflow float16.
+    ranks = rank_channels(maps, DOMAINS)
+    assert all(((values >= 0) & (values <= 1)).all() for values in ranks.values())
+    assert ranks["score"][DEAD] == 0
+    picked = pick_channels(maps, DOMAINS, count=2)
+    assert picked[0] == ranks["score"].argmax()
+    assert set(picked) in ({WHEEL, LAMP}, {WHEEL_AGAIN, LAMP})
+
+
+def test_no_channel_is_picked_twice_even_if_all_are_dead():
+    assert sorted(pick_channels(torch.zeros(2, 3, 1, 1), ["web"] * 2)) == [0, 1, 2]
+
+
+def test_hit_rate_by_hand():
+    parts = [[(50, 50), (3, 4)], [(3, 4)], [], [(10, 11)]]
+    assert hit_rate(torch.tensor([(0, 0), (0, 0), (0, 0), (10, 10)]), parts, [5, 4.9, 99, 2]) == 0.5
+
+
+def test_bad_input_is_refused():
+    with pytest.raises(ValueError, match="share"):
+        part_box((0.5, 0.5), 10, 10, 1.5)
+    with pytest.raises(ValueError, match="a domain each"):
+        rank_channels(planted_maps(), ["web"])
+    with pytest.raises(ValueError, match="Ask for 1 to 9"):
+        pick_channels(planted_maps(), DOMAINS, count=10)
+    with pytest.raises(ValueError, match="one of each"):
+        hit_rate([(0, 0)], [], [1])
