@@ -78,11 +78,11 @@ def track_shots(rng: np.random.Generator, frames: int) -> list[Shot]:
             azimuth=camera.azimuth + lane + 4 * near * np.sign(camera.azimuth),
             elevation=camera.elevation + 3 * near + rng.uniform(-2, 2),
             distance=20 - 4 * near,
-            roll=rng.uniform(-2, 2),
+            roll=rng.uniform(-4, 4),
             sun=40.0 * (number - 2),
             light=light,
             width=int(width),
-            margins=rng.uniform(0.02, 0.1, 4),
+            margins=rng.uniform(0.01, 0.16, 4),
             scenery=int(rng.integers(2**32)),
             camera=f"camera {number + 1}",
         )
