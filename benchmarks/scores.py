@@ -1,11 +1,12 @@
 """The open-set scores against pytorch-ood, on simulated outputs the size of the paper's CompCars Web split.
 
-Every time includes fitting. The peer scores a slice of the test rows, and that time is scaled to all of them.
+Every time is the better of two, and includes fitting.
+The peer scores a slice of the test rows, and that time is scaled to all of them.
 """
 
 import multiprocessing
 import sys
-import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -75,6 +76,4 @@ def _simulated() -> tuple[Outputs, Outputs]:
 
 
 def _seconds(function: Callable[..., object], *arguments: object) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+    return min(timeit.repeat(lambda: function(*arguments), number=1, repeat=2))

@@ -70,8 +70,8 @@ class Gaussians(nn.Module):
     def fit(cls, features: Tensor, labels: Tensor, num_classes: int, shrinkage: float | None = None) -> Self:
         """Fit on the CPU, with the covariance (1 − s) S + s (tr S / D) I, which scales as the features do.
 
-        The shrinkage s is estimated from the data unless it is given. The background's covariance is that plus
-        the covariance of the class means, so directions in which no classes differ cancel in the relative score.
+        By default s = D / (D + 2 (N − C)): a round prior worth D / 2 photos. The background adds the covariance
+        of the class means, so that directions in which no classes differ cancel in the relative score.
         """
         if shrinkage is not None and not 0 <= shrinkage <= 1:
             raise ValueError(f"The shrinkage must lie between 0 and 1, not {shrinkage}.")
@@ -89,7 +89,8 @@ class Gaussians(nn.Module):
             raise ValueError("NaN or infinity in the features; check whether training diverged.")
 
         if shrinkage is None:
-            shrinkage = _oracle_shrinkage(within, samples=total - int(counts.count_nonzero()))
+            # Estimators that minimise the error in S, such as OAS, shrink too little for a use that inverts it.
+            shrinkage = width / (width + 2 * (total - int(counts.count_nonzero())))
         # With one photo a class nothing varies within a class, and the class means give the only scale.
         variance = float(within.trace() or between.trace() or width) / width
         ridge = max(shrinkage, 1e-8) * variance
@@ -257,13 +258,6 @@ def _class_means(features: Tensor, labels: Tensor, num_classes: int) -> tuple[Te
         sums.index_add_(0, classes, rows.double())
     counts = labels.bincount(minlength=num_classes)
     return sums / counts.clamp(min=1)[:, None], counts
-
-
-def _oracle_shrinkage(covariance: Tensor, samples: int) -> float:
-    """Oracle approximating shrinkage (Chen et al. 2010), in its form for many features."""
-    trace_of_square, squared_trace = float(covariance.square().sum()), float(covariance.trace()) ** 2
-    anisotropy = (samples + 1) * (trace_of_square - squared_trace / len(covariance))
-    return min(1.0, (trace_of_square + squared_trace) / anisotropy) if anisotropy > 0 else 1.0
 
 
 def _whitener(covariance: Tensor) -> Tensor:
