@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, features
 
 from lib.data import photos
 from lib.data.photos import find_photos, read_photo
@@ -113,3 +113,11 @@ def test_too_many_photos_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(photos, "MAX_PHOTOS", 2)
     with pytest.raises(ValueError, match="limit of 2 photos"):
         find_photos([tmp_path])
+
+
+@pytest.mark.skipif(not features.check("avif"), reason="this Pillow has no AVIF")
+def test_damaged_avif_pixels_are_named(tmp_path):
+    data = Path(save(tmp_path / "a.avif", picture(0))).read_bytes()
+    start = data.index(b"mdat") + 4
+    with pytest.raises(ValueError, match="damaged"):
+        read_photo(data[:start] + bytes(len(data) - start))

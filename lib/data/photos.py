@@ -73,7 +73,7 @@ def decode(
         if file.seek(0, os.SEEK_END) == 0:
             raise ValueError("an empty file; copy it again") from error
         raise ValueError("damaged, or in a format that cannot be read; convert it to JPEG or PNG") from error
-    except (OSError, SyntaxError, EOFError, IndexError, TypeError, struct.error) as error:
+    except (OSError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error) as error:
         raise ValueError(f"cut off or damaged ({error}); copy it again") from error
     if box is not None:
         x1, y1, x2, y2 = (edge / shrink for edge in _inside(box, width, height))
