@@ -40,7 +40,8 @@ def part_box(peak_xy: Tensor | Sequence[float], width: int, height: int, share: 
 def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
     """How much each channel behaves like a part detector: four criteria from 0 to 1, and their product, "score".
 
-    - "on_car": how far the peaks keep from the border, since photos are cropped about the car.
+    - "on_car": how far the peaks keep from the border, since photos are cropped about the car, times the share of
+      cells where the whole layer is no more active than at the peak, since backgrounds excite it little.
     - "sharp": 1 - mean / peak of the map.
     - "steady": mean² / mean square of the peaks' heights, which is 1 if the channel fires equally on every photo of a
       domain. Levels are not compared between domains, because blur weakens the best detectors of fine parts most.
@@ -59,12 +60,14 @@ def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
     tiny = torch.finfo(torch.float32).tiny
     centres = _cell_centres(maps)
     inwardness = (torch.minimum(centres, 1 - centres).amin(1) / BORDER).clamp(max=1)
+    activity = cells.sum(1, dtype=torch.float32)
+    salience = torch.searchsorted(activity.sort().values, activity.gather(1, places), right=True) / len(centres)
 
     def domain_means(values: Tensor) -> Tensor:
         return torch.stack([values[rows].mean(0) for rows in groups])
 
     criteria = {
-        "on_car": domain_means(inwardness[places] * (heights > 0)).amin(0),
+        "on_car": domain_means(inwardness[places] * salience * (heights > 0)).amin(0),
         "sharp": domain_means((heights - means) / heights.clamp(min=tiny)).amin(0).clamp(min=0),
         "steady": (domain_means(heights) ** 2 / domain_means(heights**2).clamp(min=tiny)).amin(0).clamp(max=1),
         "same_thing": _agreement(cells, places, groups),

@@ -94,6 +94,14 @@ def test_each_fault_is_caught_by_its_criterion(channel, criterion):
         assert ranks[name][channel] < 0.5 * ranks[name][[WHEEL, LAMP]].min()
 
 
+def test_a_peak_where_the_rest_of_the_layer_is_quiet_is_off_the_car():
+    maps = torch.zeros(2, 2, 10, 10)
+    maps[:, 0, 4:, :] = 1
+    maps[:, 0, 5, 5] = 2
+    maps[:, 1, 2, 2] = 0.5
+    assert rank_channels(maps, ["web"] * 2)["on_car"].tolist() == pytest.approx([1, 0.4])
+
+
 def test_a_detector_that_is_only_weaker_in_one_domain_stays_steady():
     maps = planted_maps()
     maps[1::2] *= 0.2
