@@ -1,6 +1,7 @@
 """Swin V2's window attention (Liu et al. 2022) through PyTorch's fused attention kernels."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,8 @@ MAX_POSITION_BIAS = 16
 
 class FusedWindowAttention(WindowAttention):
     """softmax(s cos(q, k) + position bias + shift mask) v, with timm's parameters under timm's names."""
+
+    k_bias: Any  # A buffer, or None without biases; timm's source reads as if it were always None.
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         _, tokens, width = x.shape
