@@ -12,8 +12,8 @@ HASH_SIDE = 64
 MAX_DISTANCE = 32
 
 _CHUNKS, _CHUNK_BITS = 17, 15
-# Unrelated photos put 4 in a bucket at CompCars' size. Meeting at most this many keeps look-alike sets linear.
-_BUCKET_REACH = 64
+# A bucket far fuller than chance describes a scene, not a photo. Meeting only a few in it keeps the work linear.
+_CROWD, _CROWD_REACH = 64, 2
 _SMALL_CLUSTER = 8
 _FEW_CLASSES = 3
 
@@ -121,6 +121,7 @@ def _candidates(hashes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 def _pairs(order: np.ndarray, own: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pair order[own[i]] with each of the counts[i] entries of `order` from starts[i] on."""
-    counts = np.minimum(counts, _BUCKET_REACH)
+    by_chance = len(order) >> _CHUNK_BITS
+    counts = np.where(counts > _CROWD + 8 * by_chance, _CROWD_REACH, counts)
     others = np.arange(counts.sum()) + np.repeat(starts - counts.cumsum() + counts, counts)
     return np.repeat(order[own], counts), order.take(others)
