@@ -29,6 +29,7 @@ def describe_caches() -> str:
 
 
 def clear_caches() -> None:
+    """A part that the user has made a link leads to a folder of theirs, which is left alone."""
     for name in PARTS:
-        if (folder := cache_home() / name).is_dir():
+        if (folder := cache_home() / name).is_dir() and not folder.is_symlink():
             shutil.rmtree(folder)

@@ -170,7 +170,7 @@ class Batch:
 def _printed(notebook: NotebookNode) -> str:
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     text = "".join(output.text for output in outputs if output.get("name") == "stdout")
-    return "".join(f"  {line}\n" for line in text.splitlines() or ["nothing to train"])
+    return "".join(f"  {line}\n" for line in text.splitlines())
 
 
 def summary(outcomes: list[Outcome], left_out: list[str], batch: Batch) -> str:
