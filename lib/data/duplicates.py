@@ -82,7 +82,8 @@ def _shortest_links(hashes: np.ndarray) -> coo_array:
         return np.bitwise_count(words[:, first] ^ words[:, second]).sum(axis=0)
 
     def forest() -> coo_array:
-        first, second = np.divmod(np.unique(np.concatenate(pairs)), count)
+        found = np.sort(np.concatenate(pairs))  # np.unique hashes instead, which is far slower on millions.
+        first, second = np.divmod(found[np.diff(found, prepend=-1) > 0], count)
         ends = (first.astype(np.int32), second.astype(np.int32))
         return coo_array(minimum_spanning_tree(coo_array((distance(first, second), ends), shape=(count, count))))
 
