@@ -1,5 +1,7 @@
 """Picking a device, and the arithmetic that is fastest on it."""
 
+import platform
+
 import torch
 
 
@@ -26,3 +28,10 @@ def half_type(device: torch.device) -> torch.dtype | None:
 def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
     half = half_type(device) if wanted else None
     return torch.autocast(device.type if half else "cpu", half, enabled=half is not None)
+
+
+def machine_name(device: torch.device) -> str:
+    """What a timing on `device` is a timing of."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{device.type} of {platform.node()}, {torch.get_num_threads()} threads"

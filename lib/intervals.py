@@ -45,7 +45,7 @@ def contrast(terms: Sequence[tuple[float, pd.DataFrame]], metric: str) -> Interv
     to it only what the bootstrap does not already explain. With one seed the interval covers test sampling alone.
     Two seeds say too little about their spread, and the interval is then somewhat too narrow; use three or more.
     """
-    metrics = _CLOSED_SET | _OPEN_SET
+    metrics = _CLOSED_SET | _OPEN_SET | {"mean_score": _mean_score}
     if metric not in metrics:
         raise ValueError(f"Unknown metric {metric!r}; choose from {', '.join(metrics)}.")
     if not terms:
@@ -133,6 +133,12 @@ def _accuracy(known: _Side, unknown: _Side, groups: int) -> Weighted:
     right = np.bincount(known.group, known.label == known.prediction, minlength=groups)
     photos = np.bincount(known.group, minlength=groups)
     return lambda draws: right @ draws / (photos @ draws)
+
+
+def _mean_score(known: _Side, unknown: _Side, groups: int) -> Weighted:
+    """For any share that is measured on each photo, and given as its score."""
+    total, photos = (np.bincount(known.group, weights, minlength=groups) for weights in (known.score, None))
+    return lambda draws: total @ draws / (photos @ draws)
 
 
 def _f1(known: _Side, unknown: _Side, groups: int) -> Weighted:

@@ -114,6 +114,9 @@ class Gaussians(nn.Module):
         """The squared Mahalanobis distance under the background Gaussian, N."""
         return ((features.float() - self.centre) @ self.background_whitener).square().sum(1)
 
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.distances(features), self.background(features)
+
 
 def msp(test: Outputs, train: Outputs) -> Tensor:
     """The largest softmax probability (Hendrycks and Gimpel 2017).

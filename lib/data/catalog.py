@@ -46,16 +46,16 @@ def read_rows(
     """A source's rows, with the tracks and cameras that its file names give."""
     rows = list_source(source, level)
     if camera_pattern:
-        rows = rows.assign(camera=_from_names(rows, "camera", camera_pattern))
+        rows = rows.assign(camera=from_names(rows, "camera", camera_pattern))
     if track_pattern:
-        rows = rows.assign(track=_from_names(rows, "track", track_pattern))
+        rows = rows.assign(track=from_names(rows, "track", track_pattern))
         # File names often start counting again in each class folder, and one vehicle has one class.
         reused = (rows.groupby("track")["label"].transform("nunique") > 1) & (rows["track"] != "")
         rows["track"] = rows["track"].mask(reused, rows["label"] + "/" + rows["track"])
     return rows
 
 
-def _from_names(rows: DataFrame, column: str, pattern: str) -> list[str]:
+def from_names(rows: DataFrame, column: str, pattern: str) -> list[str]:
     advice = r"Give a regular expression with one group in brackets, such as '^(\d+)_' for 0017_03.jpg."
     try:
         expression = re.compile(pattern)

@@ -54,16 +54,24 @@ def carve(rows: DataFrame, priority: np.ndarray, shares: float | np.ndarray, spa
     return taken[groups]
 
 
+def mean_distances(rows: DataFrame, features: np.ndarray) -> np.ndarray:
+    """Each photo's mean Euclidean distance to the others of its class."""
+    distances = np.empty(len(rows))
+    for members in rows.groupby("label").indices.values():
+        points = torch.from_numpy(features[members].astype(np.float64))
+        totals = torch.cat([torch.cdist(block, points).sum(dim=1) for block in points.split(512)])
+        distances[members] = totals.numpy() / max(len(members) - 1, 1)
+    return distances
+
+
 def typicality(rows: DataFrame, features: np.ndarray) -> np.ndarray:
     """Each photo's rank in its class, from 0 (the largest mean Euclidean distance to the others) towards 1.
 
     The hard split of Buzzelli and Segantin (2021) tests on the first of them.
     """
-    ranks = np.empty(len(rows))
+    ranks, distances = np.empty(len(rows)), mean_distances(rows, features)
     for members in rows.groupby("label").indices.values():
-        points = torch.from_numpy(features[members].astype(np.float64))
-        distances = torch.cat([torch.cdist(block, points).sum(dim=1) for block in points.split(512)])
-        ranks[members[np.argsort(-distances.numpy(), kind="stable")]] = np.arange(len(members)) / len(members)
+        ranks[members[np.argsort(-distances[members], kind="stable")]] = np.arange(len(members)) / len(members)
     return ranks
 
 

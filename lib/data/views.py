@@ -26,7 +26,7 @@ BATCH = 32
 SHARD_ROWS = 512
 SHARD_BYTES = 64 << 20
 RESIDENT_BYTES = 256 << 20
-STEP_COLUMNS = ("box", "box3d", "to_camera", "part_centre")  # all that a step may read of a row, besides `digest`
+STEP_COLUMNS = ("box", "box3d", "to_camera", "part", "part_centre")  # what a step may read, besides `digest`
 
 
 class PhotoStep(ABC):

@@ -25,6 +25,7 @@ class HallucinationNetwork(nn.Module):
     def __init__(self, size: tuple[int, int], channels: int, depth: int, residual: bool) -> None:
         super().__init__()
         self.size, self.residual = size, residual
+        self.settings = {"channels": channels, "depth": depth, "residual": residual}
         layers: list[nn.Module] = [nn.Conv2d(3, channels, 5, padding=2), nn.LeakyReLU(0.1)]
         for _ in range(depth):
             layers += [nn.Conv2d(channels, channels, 3, padding=1), nn.LeakyReLU(0.1)]

@@ -1,5 +1,6 @@
 """Training a classifier, and reading its logits and features. A method only has to say what its loss is."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from lib.devices import mixed_precision
 from lib.metrics import macro_f1
 from lib.models.backbones import Frozen, Layers, Normalise, TokenPool, cut, feature_width
 from lib.models.classifier import Classifier, Standardise
-from lib.scores import Outputs
+from lib.scores import Gaussians, Outputs
 from lib.training.feed import Batch, Feed, in_order, shuffled
 from lib.training.inputs import has_cached_trunk, input_view, labels_of, photo_role, photo_statistics, starting_layers
 from lib.training.loop import Task
@@ -24,7 +25,6 @@ from lib.training.store import stored_run, trained_network
 from lib.workspace import Workspace
 
 Criterion = Callable[[Tensor, Tensor], Tensor]  # logits, labels → loss
-CALIBRATION_ROWS = 512
 
 
 def is_head_only(pixels: Pixels, model: Model) -> bool:
@@ -60,6 +60,17 @@ class ClassifierTask(Task):
             labels.append(batch["photo_label"])
             predictions.append(self.network(batch["photo"], batch.get("photo_code")).argmax(1))
         return macro_f1(torch.cat(labels).cpu(), torch.cat(predictions).cpu())
+
+
+def _start_as_discriminant(head: nn.Linear, features: Tensor, labels: Tensor) -> None:
+    """Scaled so that a true logit leads the mean by about log C + 1: sure enough to steer, unsure enough to learn."""
+    gaussians = Gaussians.fit(features, labels, head.out_features, shrinkage=0.5)
+    weight = gaussians.whitened_means @ gaussians.whitener.T
+    bias = -weight @ gaussians.centre - gaussians.squared_lengths / 2
+    logits = features @ weight.T + bias
+    scale = (math.log(head.out_features) + 1) / (logits.gather(1, labels[:, None]) - logits).mean().clamp_min(1e-6)
+    head.weight.copy_(scale * weight)
+    head.bias.copy_(scale * (bias - bias.mean()))
 
 
 class Classification(Objective):
@@ -117,11 +128,14 @@ class Classification(Objective):
                 layer.deviation.copy_(deviation.view(3, 1, 1))
         if isinstance(network.standardise, Standardise):
             inputs = arrays(input_view(rows, recipe.pixels, recipe.model), workspace)
-            # The rows are in the order of their hashes, so the first are a fair sample.
-            count = min(len(rows), CALIBRATION_ROWS) if len(network.backbone) else len(rows)
             with mixed_precision(workspace.device, recipe.model.mixed):
-                pooled = [network.backbone(inputs.stack(at).to(workspace.device).float()) for at in in_order(count, 64)]
+                pooled = [
+                    network.backbone(inputs.stack(at).to(workspace.device).float()) for at in in_order(len(rows), 64)
+                ]
             network.standardise.fit(torch.cat(pooled))
+            if recipe.model.warm_head:
+                features = network.fc6(network.standardise(torch.cat(pooled).float()))
+                _start_as_discriminant(network.head, features.cpu(), labels_of(rows, recipe.data.classes))
         return network
 
 

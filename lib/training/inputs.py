@@ -1,7 +1,7 @@
 """From a recipe's settings to its backbone, and to the views and roles that feed its network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 import torch
@@ -36,7 +36,7 @@ class Trunk(NetworkStep):
     def __post_init__(self) -> None:
         # Recipes that differ only after the trunk share its cache.
         tuned = 0 if self.layer else self.model.tuned or 0
-        object.__setattr__(self, "model", replace(self.model, tuned=tuned, hidden=0, drop_path=0, drop_patches=0))
+        object.__setattr__(self, "model", Model(self.model.backbone, self.model.weights, tuned, mixed=self.model.mixed))
 
     def network(self) -> Frozen:
         layers = starting_layers(self.model, self.size)

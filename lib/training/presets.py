@@ -1,11 +1,14 @@
 """A preset is a function that returns a recipe. Nothing downstream reads its name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from lib.models.weights import RANDOM
-from lib.training.open_set import CrossEntropy
+from lib.training.inputs import Trunk
+from lib.training.open_set import CrossEntropy, DistilledSmoothing, LabelSmoothing
 from lib.training.recipe import Data, Model, Pixels, Recipe, Schedule
 
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
@@ -20,14 +23,15 @@ class Preset:
     model: Model
     schedule: Schedule
     split: str = "random"
+    embedder: Trunk = Trunk(Model(RESNET18), (224, 224))  # for the hard split
 
     def __call__(self, data: Data, seed: int) -> Recipe:
         return Recipe(data, self.pixels, self.model, CrossEntropy(), self.schedule, seed)
 
 
 OPEN_SET = {
-    "smoke": Preset(Pixels((32, 64)), replace(TINY, tuned=0), Schedule(2, 16, 1e-2)),
-    "quick": Preset(WIDE, Model(DINO_SMALL, tuned=0), Schedule(30, 128, 3e-3, warmup=1, least_steps=10)),
+    "smoke": Preset(Pixels((32, 64)), replace(TINY, tuned=0), Schedule(2, 16, 1e-2), embedder=Trunk(TINY, (32, 64))),
+    "quick": Preset(WIDE, Model(DINO_SMALL, tuned=0), Schedule(60, 64, 3e-3, warmup=1, least_steps=10)),
     "full": Preset(
         Pixels((224, 224), "centre", "paper", longest=448),
         Model("convnext_tiny.fb_in1k", drop_path=0.1),
@@ -42,6 +46,27 @@ OPEN_SET = {
         "hard",
     ),
 }
+
+
+DINO_BASE = "vit_base_patch14_dinov2.lvd142m"
+_TUNING = Schedule(4, 32, 1e-3, warmup=0.3, backbone_rate=0.05, least_steps=10)
+RECOGNISER = {
+    "smoke": OPEN_SET["smoke"],
+    "quick": Preset(WIDE, Model(DINO_BASE, tuned=3, drop_patches=0.5, warm_head=True), _TUNING),
+    "full": Preset(
+        Pixels((224, 448), augment="flip"), Model(DINO_BASE, tuned=6, warm_head=True), replace(_TUNING, epochs=10)
+    ),
+    "paper": OPEN_SET["paper"],
+}
+
+
+def recogniser_recipe(preset: str, data: Data, seed: int, overrides: Mapping[str, Any]) -> Recipe:
+    """The best recipe known for a preset. For `paper` that is the paper's best: KD-LS at α = 0.01."""
+    recipe = RECOGNISER[preset](data, seed)
+    if preset == "paper":
+        teacher = recipe.change(**{name: value for name, value in overrides.items() if name != "alpha"})
+        return recipe.change(objective=DistilledSmoothing(0.01, teacher), **overrides)
+    return recipe.change(objective=LabelSmoothing(0.1), **overrides)
 
 
 def preset_name(name: str, device: torch.device) -> str:

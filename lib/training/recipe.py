@@ -85,6 +85,7 @@ class Model:
     hidden: int = 0  # the width of an added fc6
     drop_path: float = 0
     drop_patches: float = 0  # the share of a transformer's patches that tuned blocks skip in training
+    warm_head: bool = False  # the head starts as a linear discriminant, so that tuned blocks get useful gradients
     mixed: bool = True  # 16-bit arithmetic where the device has it
 
     def __post_init__(self) -> None:

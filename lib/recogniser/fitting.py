@@ -1,0 +1,156 @@
+"""From a source, or from any finished run, to a recogniser with a threshold."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from lib.data.catalog import load_catalog
+from lib.data.detect import crop_to_vehicles
+from lib.data.splits import Split, inner_fold, split_catalog
+from lib.data.steps import Degrade, Resize
+from lib.data.views import distinct_chains
+from lib.devices import pick_device
+from lib.files import cache_home
+from lib.metrics import accuracy, false_accepts, threshold_keeping
+from lib.recogniser.model import MAHALANOBIS, MSP, Card, Recogniser, require_unused
+from lib.scores import Gaussians
+from lib.training.classification import Classification, outputs
+from lib.training.dispatch import train
+from lib.training.hallucinating import Hallucinate, trained_hallucinator
+from lib.training.inputs import starting_layers
+from lib.training.presets import preset_name, recogniser_recipe
+from lib.training.recipe import Data, Recipe
+from lib.training.store import stored_run
+from lib.workspace import Workspace
+
+
+def fit(
+    source: str | Path,
+    out: str | Path,
+    *,
+    preset: str = "auto",
+    keep: float = 0.95,
+    seed: int = 0,
+    device: str = "auto",
+    level: str | None = None,
+    track_pattern: str | None = None,
+    camera_pattern: str | None = None,
+    detector: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Recogniser:
+    """Train on `source` and save to the folder `out`. The threshold keeps the share `keep` of validation photos."""
+    require_unused(Path(out))
+    threshold_keeping([0], keep)  # a bad share is refused now, not after training
+    workspace = Workspace(cache_home() / "fitting", pick_device(device))
+    preset = preset_name(preset, workspace.device)
+    catalog = load_catalog(source, level=level, track_pattern=track_pattern, camera_pattern=camera_pattern)
+    classes = set(catalog["label"])
+    if detector:
+        catalog = crop_to_vehicles(catalog, detector, workspace.device)
+    split, apart_by = _honest_split(catalog, seed)
+
+    def recogniser_of(photos: Split) -> tuple[Recogniser, Recipe]:
+        recipe = recogniser_recipe(preset, Data(photos.rows, photos.known), seed, overrides or {})
+        return from_run(recipe, workspace, MSP if preset == "paper" else MAHALANOBIS, keep), recipe
+
+    recogniser, _ = recogniser_of(split)
+    recogniser.card.left_out = sorted(classes - set(split.known))
+    recogniser.card.expected["kept_apart_by"] = apart_by
+    try:
+        fold = inner_fold(split, seed)
+    except ValueError as error:
+        recogniser.card.expected["no_estimate"] = str(error)
+    else:
+        # The model knows every class, so only a second one can meet unknowns.
+        _, scores, labels = _decisions(*recogniser_of(fold), fold.test, workspace)
+        del recogniser.card.expected["no_estimate"]
+        recogniser.card.expected |= {
+            "unknowns_let_through": false_accepts(scores[labels >= 0], scores[labels < 0], keep),
+            "held_out_photos": int((labels < 0).sum()),
+            "held_out_classes": fold.test["label"].nunique() - len(fold.known),
+        }
+    recogniser.save(out)
+    return recogniser
+
+
+def _honest_split(catalog: pd.DataFrame, seed: int) -> tuple[Split, str]:
+    """Train and validation. A published test set stays unseen, so that its owner can still test on it."""
+    if catalog["split"].eq("train").any():
+        held = catalog["split"] == "test"
+        catalog = catalog[~catalog["group"].isin(catalog.loc[held, "group"])]
+    if catalog["split"].eq("val").any() and catalog["split"].eq("train").any():
+        how, apart_by = "published", "the source's own split"
+    elif catalog["camera"].ne("").all() and catalog["camera"].nunique() > 1:
+        how, apart_by = "camera", "camera"
+    else:
+        how, apart_by = "random", "track" if catalog["track"].ne("").any() else "picture"
+    return split_catalog(catalog, seed, how=how, known=1.0, test_share=0), apart_by
+
+
+def from_run(recipe: Recipe, workspace: Workspace, score: str = MAHALANOBIS, keep: float = 0.95) -> Recogniser:
+    """A classifier's recipe, trained if need be, with its frozen trunk and any hallucination network before it."""
+    if score not in (MAHALANOBIS, MSP):
+        raise ValueError(f"A recogniser scores by {MAHALANOBIS} or {MSP}, not {score!r}.")
+    enlarger = _hallucination_stage(recipe)
+    train([recipe], workspace)
+    hallucinator = trained_hallucinator(enlarger, workspace) if enlarger else None
+    model, pixels, data = recipe.model, recipe.pixels, recipe.data
+    settings = hallucinator.settings if hallucinator else None
+    card = Card(
+        list(data.classes),
+        model.backbone,
+        list(pixels.size),
+        pixels.framing,
+        model.tuned,
+        model.hidden,
+        settings,
+        score,
+    )
+    network = card.network(starting_layers(model, pixels.size))
+    state = network.state_dict()
+    for name, value in stored_run(recipe, workspace).weights().items():
+        state[name.removeprefix("backbone.") if name.startswith("backbone.trunk.") else f"classifier.{name}"] = value
+    network.load_state_dict(state)
+    network.hallucinator = hallucinator
+    if score == MAHALANOBIS:
+        seen = outputs(recipe, data.train, workspace)
+        network.gaussians = Gaussians.fit(normalize(seen.features), seen.labels, len(data.classes))
+    recogniser = Recogniser(card, network, workspace.device)
+    predictions, scores, labels = _decisions(recogniser, recipe, data.val, workspace)
+    # A hair lower, or the validation photo that sets it could fall below it by rounding alone.
+    card.threshold = threshold_keeping(scores, keep) - 1e-3 * float(scores.std(correction=0))
+    card.expected = {
+        "validation_photos": len(labels),
+        "kept_apart_by": "the run's own split",
+        "accuracy": accuracy(labels, predictions),
+        "knowns_kept": float((scores >= card.threshold).double().mean()),
+        "no_estimate": "no classes were held out.",
+    }
+    return recogniser
+
+
+@torch.no_grad()
+def _decisions(
+    recogniser: Recogniser, recipe: Recipe, rows: pd.DataFrame, workspace: Workspace
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Predictions, scores and labels, from the run's cached features."""
+    seen = outputs(recipe, rows, workspace)
+    probabilities, scores = recogniser.network.decide(seen.features.to(workspace.device))
+    return probabilities.argmax(1).cpu(), scores.cpu(), seen.labels
+
+
+def _hallucination_stage(recipe: Recipe) -> Recipe | None:
+    """The validation photos show what must be done to a new photo, apart from what only simulates a camera."""
+    steps = [step for chain in distinct_chains(recipe.data.val).values() for step in chain]
+    plain = all(isinstance(step, Degrade | Resize | Hallucinate) for step in steps)
+    if not isinstance(recipe.objective, Classification) or recipe.objective.code_width or not plain:
+        raise ValueError(
+            "Only a classifier of whole photos can be saved as a recogniser: a new photo has no 3D box or marked "
+            "parts, and a hallucination stage is saved with the classifier behind it."
+        )
+    return next((step.recipe for step in steps if isinstance(step, Hallucinate)), None)

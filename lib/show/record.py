@@ -1,0 +1,126 @@
+"""What a notebook shows is also saved, in `<out>/<notebook>/`, and listed in its `study.json` for the report."""
+
+import html
+import io
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+from filelock import FileLock
+from IPython.display import display
+from matplotlib.figure import Figure
+from PIL import Image
+
+from lib.files import atomic, notebook_file
+from lib.intervals import Interval, verdict
+from lib.show.sheets import as_jpeg, sheet
+from lib.show.tables import as_csv, as_html, as_latex, signed
+
+RECORD_FORMAT = 1
+MANIFEST = "study.json"
+
+
+@cache
+def papers() -> dict[str, Any]:
+    """The papers' own numbers and claims, which live beside the notebooks."""
+    return yaml.safe_load(notebook_file("papers.yaml").read_bytes())
+
+
+def paper_table(name: str) -> pd.DataFrame:
+    """One of the papers' tables, with `paper_` before each measured column."""
+    table = papers()["tables"][name]
+    return pd.DataFrame(table["rows"], columns=table["columns"])
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format"] > RECORD_FORMAT:
+        raise ValueError(f"{folder} has result format {manifest['format']}. Upgrade carstudy to open it.")
+    return manifest
+
+
+def paragraph(text: str, lead: str = "") -> None:
+    """Show text that may hold users' class names, so never as Markdown."""
+    body = html.escape(text).replace("$", "<span>$</span>")
+    page = f'<p class="tex2jax_ignore mathjax_ignore"><b>{html.escape(lead)}</b> {body}</p>'
+    display({"text/html": page, "text/plain": f"{lead} {text}".strip()}, raw=True)
+
+
+class Record:
+    def __init__(self, out: Path, notebook: str, signature: str, about: dict[str, Any]) -> None:
+        self.folder, self.caption = out / notebook, about["caption"]
+        self._manifest = {"format": RECORD_FORMAT, "notebook": notebook, "signature": signature, **about, "items": {}}
+
+    def table(self, name: str, table: pd.DataFrame, title: str) -> None:
+        page = f"<p><b>{html.escape(title)}</b><br><small>{html.escape(self.caption)}</small></p>{as_html(table)}"
+        display({"text/html": page, "text/plain": table.round(3).to_string(index=False)}, raw=True)
+        latex = "".join(f"% {line}\n" for line in f"{title}\n{self.caption}".splitlines()) + as_latex(table)
+        files = {f"{name}.csv": as_csv(table).encode(), f"{name}.tex": latex.encode()}
+        self._save(name, {"kind": "table", "title": title, "rows": json.loads(table.to_json(orient="records"))}, files)
+
+    def metrics(self, table: pd.DataFrame) -> None:
+        labelled = table.assign(data=self._manifest["data"], preset=self._manifest["preset"])
+        self._save("metrics", {"kind": "metrics"}, {"metrics.csv": as_csv(labelled).encode()})
+
+    def figure(self, name: str, figure: Figure, title: str) -> None:
+        figure.suptitle(title, fontweight="bold", fontsize=11)
+        figure.supxlabel(self.caption, fontsize=8, color="0.35", wrap=True)
+        files = {}
+        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
+            files[f"{name}.{kind}"] = content.getvalue()
+        display({"image/png": files[f"{name}.png"], "text/plain": title}, raw=True)
+        self._save(name, {"kind": "figure", "title": title}, files)
+
+    def photos(self, name: str, image: Image.Image, title: str) -> None:
+        """A figure that shows photos, which the data's terms may forbid you to pass on."""
+        header = sheet([(title, []), (self.caption, [])])
+        page = Image.new("RGB", (image.width, header.height + image.height))
+        page.paste(header)
+        page.paste(image, (0, header.height))
+        display({"image/jpeg": as_jpeg(page), "text/plain": title}, raw=True)
+        files = {}
+        for kind in ("png", "pdf"):
+            page.save(content := io.BytesIO(), kind)
+            files[f"{name}.{kind}"] = content.getvalue()
+        self._save(name, {"kind": "photos", "title": title}, files)
+
+    def finding(self, name: str, text: str) -> None:
+        paragraph(text, "Finding.")
+        self._save(name, {"kind": "finding", "text": text})
+
+    def claim(self, name: str, interval: Interval, note: str = "") -> None:
+        """Judge a claim of papers.yaml, which says that the measured difference is above zero."""
+        claim = papers()["claims"][name]
+        text = f"{claim['measure']}: {signed(interval)}."
+        text += f" The paper's: {claim['paper']}." if claim.get("paper") else ""
+        text += " This run is a proxy for the paper's experiment." if self._manifest["proxy"] else ""
+        paragraph(f"{text} {note}".strip(), f"“{claim['claim']}”: {verdict(interval)}.")
+        self._save(name, {"kind": "claim", **interval._asdict(), "verdict": verdict(interval), "note": note})
+
+    def _save(self, name: str, item: dict[str, Any], files: dict[str, bytes] | None = None) -> None:
+        if os.environ.get("CARSTUDY_DRY_RUN"):
+            return
+        self._manifest["items"][name] = item
+        files = (files or {}) | {MANIFEST: json.dumps(self._manifest, indent=1, default=str).encode()}
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder.with_name(f".{self.folder.name}.lock")):
+            self._make_way()
+            # The manifest goes first, so that a folder never holds files without saying whose they are.
+            for file, content in reversed(files.items()):
+                with atomic(self.folder / file) as scratch:
+                    scratch.write_bytes(content)
+
+    def _make_way(self) -> None:
+        """Results of other parameters or data move to `earlier/`. Ours come back if another notebook moved them."""
+        shelf, own = self.folder.parent / "earlier", self._manifest["signature"]
+        if (self.folder / MANIFEST).exists() and (other := read_manifest(self.folder)["signature"]) != own:
+            shelf.mkdir(exist_ok=True)
+            moved = self.folder.rename(shelf / f"{self.folder.name}-{other}")
+            paragraph(f"Results of other parameters or data were moved to earlier/{moved.name}.")
+        if not self.folder.exists() and (mine := shelf / f"{self.folder.name}-{own}").exists():
+            mine.rename(self.folder)

@@ -1,0 +1,48 @@
+"""What a backbone costs to run."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lib.data.steps import Resize
+from lib.data.views import NetworkStep, arrays, derive
+from lib.devices import machine_name, mixed_precision
+from lib.models.backbones import Frozen
+from lib.training.inputs import starting_layers
+from lib.training.recipe import Model, Recipe
+from lib.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class _Timing(NetworkStep):
+    """Millions of parameters, and photos a second. As a step it is cached, so a rerun does not time again."""
+
+    model: Model
+    size: tuple[int, int]
+    machine: str
+
+    def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
+        network = Frozen(starting_layers(self.model, self.size)).to(workspace.device)
+        batch = 16 if workspace.device.type == "cpu" else 128
+
+        def seconds(photos: Tensor) -> float:
+            started = time.perf_counter()
+            with mixed_precision(workspace.device, self.model.mixed):
+                network(photos).cpu()  # the copy waits for the device
+            return time.perf_counter() - started
+
+        def run(photo: Tensor, rows: pd.DataFrame) -> Tensor:
+            fastest = min(seconds(photo.repeat(batch, 1, 1, 1)) for _ in range(3))
+            return torch.tensor([[sum(weight.numel() for weight in network.parameters()) / 1e6, batch / fastest]])
+
+        return run
+
+
+def costs(recipe: Recipe, workspace: Workspace) -> dict[str, float]:
+    size = recipe.pixels.size
+    view = derive(recipe.data.train.head(1), Resize(size), _Timing(recipe.model, size, machine_name(workspace.device)))
+    return dict(zip(("million_parameters", "photos_per_second"), arrays(view, workspace)[0].tolist(), strict=True))
