@@ -1,12 +1,22 @@
 """Picking a device, and the arithmetic that is fastest on it."""
 
+import ctypes
 import platform
 
 import torch
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands every large freed tensor back to the system, and faulting it in again takes a quarter of a pass."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 512 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
+
+
 def pick_device(name: str = "auto") -> torch.device:
     """The named device, or for "auto" the first of CUDA, MPS and the CPU that is present."""
+    _keep_freed_memory()
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name in ("auto", ""):
         return torch.device(next(kind for kind, found in present.items() if found))

@@ -4,7 +4,6 @@
 and `pick_channels` need no person, no class labels and no part annotations.
 """
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -94,19 +93,9 @@ def pick_channels(maps: Tensor, domains: Sequence[str], count: int = 3) -> list[
     return picked
 
 
-def hit_rate(
-    points: Tensor | Sequence[Sequence[float]],
-    true_parts: Sequence[Sequence[tuple[float, float]]],
-    radius: Sequence[float],
-) -> float:
-    """The share of photos whose point (x, y) lies within that photo's radius of one of its true parts, in pixels."""
-    if not 0 < len(points) == len(true_parts) == len(radius):
-        raise ValueError(
-            f"Got {len(points)} points, {len(true_parts)} lists of parts and {len(radius)} radii. "
-            "Give one of each for every photo, and at least one photo."
-        )
-    photos = zip(torch.as_tensor(points).tolist(), true_parts, radius, strict=True)
-    return sum(any(math.dist(point, part) <= reach for part in parts) for point, parts, reach in photos) / len(points)
+def hits(points: Tensor, true_parts: Tensor, radius: float) -> Tensor:
+    """Whether each point (x, y) lies within `radius` of one of the true parts."""
+    return ((points[:, None] - true_parts).norm(dim=2) <= radius).any(1)
 
 
 def _cell_centres(maps: Tensor) -> Tensor:

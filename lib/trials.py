@@ -1,4 +1,4 @@
-"""From arms to tidy tables. "Trials" have a row for each arm, seed and test photo; every figure is computed from them."""
+"""From arms to tidy tables, all computed from "trials": a row for each arm, seed and test photo."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -55,6 +55,21 @@ class Arm:
 
 def arm(recipe: Recipe, test: pd.DataFrame, **tags: Any) -> Arm:
     return Arm(recipe, test, tags)
+
+
+def measured(rows: pd.DataFrame, shares: Tensor, seed: int, **tags: Any) -> pd.DataFrame:
+    """Trials of any share that is measured on each photo, for the metric "mean_score"."""
+    photos = {"group": rows["group"], "known": True, "label": rows["label"], "prediction": rows["label"]}
+    return pd.DataFrame(tags | {"seed": seed} | photos | {"score": shares.double().numpy()})
+
+
+def class_accuracies(trials: pd.DataFrame, mistakes_of: str) -> pd.DataFrame:
+    """A row a class: what the method `mistakes_of` most often takes it for, and each method's accuracy in percent."""
+    right = trials.assign(right=100 * (trials["label"] == trials["prediction"]).astype(float))
+    table = right.pivot_table("right", "label", "method", sort=False)
+    wrong = pick(right, method=mistakes_of, right=0)
+    table.insert(0, "taken_for", wrong.groupby("label")["prediction"].agg(lambda names: names.mode().iloc[0]))
+    return table.fillna({"taken_for": "nothing else"}).rename_axis(index="class", columns=None).reset_index()
 
 
 def pick(trials: pd.DataFrame, **tags: Any) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.parts import hit_rate, part_box, peaks, pick_channels, rank_channels
+from lib.parts import hits, part_box, peaks, pick_channels, rank_channels
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 DOMAINS = ["web", "surveillance"] * 12
@@ -123,9 +123,10 @@ def test_no_channel_is_picked_twice_even_if_all_are_dead():
     assert sorted(pick_channels(torch.zeros(2, 3, 1, 1), ["web"] * 2)) == [0, 1, 2]
 
 
-def test_hit_rate_by_hand():
-    parts = [[(50, 50), (3, 4)], [(3, 4)], [], [(10, 11)]]
-    assert hit_rate(torch.tensor([(0, 0), (0, 0), (0, 0), (10, 10)]), parts, [5, 4.9, 99, 2]) == 0.5
+def test_hits_by_hand():
+    points, parts = torch.tensor([(0.0, 0), (-1, 0), (50, 52)]), torch.tensor([(50.0, 50), (3, 4)])
+    assert hits(points, parts, 5).tolist() == [True, False, True]
+    assert not hits(points, parts[:0], 99).any()
 
 
 def test_bad_input_is_refused():
@@ -135,5 +136,3 @@ def test_bad_input_is_refused():
         rank_channels(planted_maps(), ["web"])
     with pytest.raises(ValueError, match="Ask for 1 to 9"):
         pick_channels(planted_maps(), DOMAINS, count=10)
-    with pytest.raises(ValueError, match="one of each"):
-        hit_rate([(0, 0)], [], [1])

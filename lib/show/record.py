@@ -17,8 +17,8 @@ from PIL import Image
 
 from lib.files import atomic, notebook_file
 from lib.intervals import Interval, verdict
-from lib.show.sheets import as_jpeg, sheet
-from lib.show.tables import as_csv, as_html, as_latex, signed
+from lib.show.sheets import as_jpeg, bar_list, stacked
+from lib.show.tables import as_csv, as_html, as_latex, readable, signed
 
 RECORD_FORMAT = 1
 MANIFEST = "study.json"
@@ -43,6 +43,13 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def _signature_in(folder: Path) -> str:
+    try:
+        return read_manifest(folder)["signature"]
+    except (ValueError, KeyError, TypeError):
+        return "unreadable"
+
+
 def paragraph(text: str, lead: str = "") -> None:
     """Show text that may hold users' class names, so never as Markdown."""
     body = html.escape(text).replace("$", "<span>$</span>")
@@ -57,14 +64,18 @@ class Record:
 
     def table(self, name: str, table: pd.DataFrame, title: str) -> None:
         page = f"<p><b>{html.escape(title)}</b><br><small>{html.escape(self.caption)}</small></p>{as_html(table)}"
-        display({"text/html": page, "text/plain": table.round(3).to_string(index=False)}, raw=True)
+        display({"text/html": page, "text/plain": readable(table).to_string(index=False)}, raw=True)
         latex = "".join(f"% {line}\n" for line in f"{title}\n{self.caption}".splitlines()) + as_latex(table)
         files = {f"{name}.csv": as_csv(table).encode(), f"{name}.tex": latex.encode()}
         self._save(name, {"kind": "table", "title": title, "rows": json.loads(table.to_json(orient="records"))}, files)
 
     def metrics(self, table: pd.DataFrame) -> None:
+        self.data("metrics", table)
+
+    def data(self, name: str, table: pd.DataFrame) -> None:
+        """Save a table that is too long to show."""
         labelled = table.assign(data=self._manifest["data"], preset=self._manifest["preset"])
-        self._save("metrics", {"kind": "metrics"}, {"metrics.csv": as_csv(labelled).encode()})
+        self._save(name, {"kind": "data"}, {f"{name}.csv": as_csv(labelled).encode()})
 
     def figure(self, name: str, figure: Figure, title: str) -> None:
         figure.suptitle(title, fontweight="bold", fontsize=11)
@@ -78,10 +89,7 @@ class Record:
 
     def photos(self, name: str, image: Image.Image, title: str) -> None:
         """A figure that shows photos, which the data's terms may forbid you to pass on."""
-        header = sheet([(title, []), (self.caption, [])])
-        page = Image.new("RGB", (image.width, header.height + image.height))
-        page.paste(header)
-        page.paste(image, (0, header.height))
+        page = stacked([bar_list(title, [(self.caption, None, "")]), image])
         display({"image/jpeg": as_jpeg(page), "text/plain": title}, raw=True)
         files = {}
         for kind in ("png", "pdf"):
@@ -103,7 +111,7 @@ class Record:
         self._save(name, {"kind": "claim", **interval._asdict(), "verdict": verdict(interval), "note": note})
 
     def _save(self, name: str, item: dict[str, Any], files: dict[str, bytes] | None = None) -> None:
-        if os.environ.get("CARSTUDY_DRY_RUN"):
+        if os.environ.get("CARSTUDY_DRY_RUN") == "1":
             return
         self._manifest["items"][name] = item
         files = (files or {}) | {MANIFEST: json.dumps(self._manifest, indent=1, default=str).encode()}
@@ -118,9 +126,12 @@ class Record:
     def _make_way(self) -> None:
         """Results of other parameters or data move to `earlier/`. Ours come back if another notebook moved them."""
         shelf, own = self.folder.parent / "earlier", self._manifest["signature"]
-        if (self.folder / MANIFEST).exists() and (other := read_manifest(self.folder)["signature"]) != own:
+        if (self.folder / MANIFEST).exists() and (other := _signature_in(self.folder)) != own:
             shelf.mkdir(exist_ok=True)
-            moved = self.folder.rename(shelf / f"{self.folder.name}-{other}")
+            place = shelf / f"{self.folder.name}-{other}"
+            while place.exists():  # as when the folder was copied back by hand
+                place = place.with_name(f"{place.name}+")
+            moved = self.folder.rename(place)
             paragraph(f"Results of other parameters or data were moved to earlier/{moved.name}.")
         if not self.folder.exists() and (mine := shelf / f"{self.folder.name}-{own}").exists():
             mine.rename(self.folder)

@@ -16,7 +16,7 @@ from lib.data.views import arrays, derive
 from lib.workspace import Workspace
 
 WIDTH, GAP, LINE = 960, 6, 15
-INK, FAINT, BLUE, RED = "#1a1a1a", "#555555", "#0173b2", "#d55e00"
+INK, FAINT, BLUE = "#1a1a1a", "#555555", "#0173b2"
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ class Thumbnails:
     """Small copies of a view's photos, by row position. They are cached, so a widget never waits for a decoder."""
 
     def __init__(self, rows: pd.DataFrame, workspace: Workspace, longest: int = 256) -> None:
-        self._small = arrays(derive(rows, Shrink(longest)), workspace)
+        self.arrays = arrays(derive(rows, Shrink(longest)), workspace)
 
     def __getitem__(self, position: int) -> Image.Image:
-        return picture(self._small[position])
+        return picture(self.arrays[position])
 
     def __iter__(self) -> Iterator[Image.Image]:
-        return map(self.__getitem__, range(len(self._small)))
+        return map(self.__getitem__, range(len(self.arrays)))
 
 
 def sheet(sections: Sequence[Section], columns: int = 6, aspect: float = 0.58) -> Image.Image:
@@ -92,6 +92,26 @@ def sheet(sections: Sequence[Section], columns: int = 6, aspect: float = 0.58) -
                     _font(11),
                 )
         top += section_height
+    return page
+
+
+def bar_list(title: str, bars: Sequence[tuple[str, float | None, str]]) -> Image.Image:
+    """A line for each (name, share from 0 to 1, figure). With no share, the name takes the whole line."""
+    page = Image.new("RGB", (WIDTH, 20 * len(bars) + GAP), "white")
+    draw = ImageDraw.Draw(page)
+    for line, (name, share, figure) in enumerate(bars):
+        draw.text((GAP, 20 * line), _fitted(name, _font(12), WIDTH if share is None else 470), INK, _font(12))
+        if share is not None:
+            draw.rectangle((490, 20 * line + 2, 490 + 280 * min(max(share, 0), 1), 20 * line + 14), BLUE)
+            draw.text((780, 20 * line), figure, INK, _font(12))
+    return stacked([sheet([(title, [])]), page])
+
+
+def stacked(images: Sequence[Image.Image]) -> Image.Image:
+    page, top = Image.new("RGB", (WIDTH, sum(image.height for image in images)), "white"), 0
+    for image in images:
+        page.paste(image, (0, top))
+        top += image.height
     return page
 
 

@@ -11,7 +11,8 @@ NAMES = {"f1": "F1", "auroc": "AUROC", "oscr": "OSCR", "alpha": "α", "ece": "ca
 LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "α": r"$\alpha$", "λ": r"$\lambda$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"α": r"$\alpha$", "λ": r"$\lambda$", "τ": r"$\tau$", "Σ": r"$\Sigma$", "−": "$-$"}
 )
 
 
@@ -42,7 +43,9 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         cells = [_cell(value, name) for value in table[name]]
         if f"{name}_low" in table:
             bounds = zip(cells, table[f"{name}_low"], table[f"{name}_high"], strict=True)
-            cells = [cell and f"{cell} ({low:.1f} to {high:.1f})" for cell, low, high in bounds]
+            cells = [
+                f"{cell} ({low:.1f} to {high:.1f})" if cell and pd.notna(low) else cell for cell, low, high in bounds
+            ]
         columns[heading(name)] = cells
     return pd.DataFrame(columns)
 
@@ -64,7 +67,7 @@ def as_csv(table: pd.DataFrame) -> str:
         return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
     text = {name: table[name].map(inert) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    return table.assign(**text).to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    return table.assign(**text).rename(columns=inert).to_csv(index=False, float_format="%.6g", lineterminator="\n")
 
 
 def as_latex(table: pd.DataFrame) -> str:

@@ -1,0 +1,103 @@
+"""Finding parts in a view's photos (section 4.3 of Lin et al.), and a choice of channels as a file."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import torch
+from matplotlib.path import Path as Polygon
+from torch import Tensor
+
+from lib.data.steps import CropPart, Resize
+from lib.data.views import NetworkStep, arrays, derive, join
+from lib.files import atomic
+from lib.parts import hits, peaks, pick_channels
+from lib.training.inputs import Trunk, starting_layers
+from lib.training.recipe import Model
+from lib.workspace import Workspace
+
+CHOICE_FORMAT = 1
+HIT_RADIUS = 0.08  # of the photo's width
+SURVEY_PHOTOS = 350  # of each domain; with half as many, the picks on the built-in set were unsteady
+
+
+@dataclass(frozen=True)
+class Peaks(NetworkStep):
+    """Where each of a layer's channels peaks. The maps themselves would be a hundred times as much to keep."""
+
+    locator: Trunk
+
+    def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
+        maps = self.locator.prepare(workspace)
+        return lambda pixels, rows: peaks(maps(pixels, rows))
+
+
+@dataclass(frozen=True)
+class PartChoice:
+    locator: Trunk
+    channels: dict[str, int]  # by the part's name
+    share: float  # of the photo's width and height that a part's box takes
+
+    def centres(self, rows: pd.DataFrame, workspace: Workspace) -> Tensor:
+        """Photos × parts × (x, y), as shares of the photo's width and height."""
+        found = arrays(derive(rows, Resize(self.locator.size), Peaks(self.locator)), workspace).stack()
+        if strangers := [channel for channel in self.channels.values() if not 0 <= channel < found.shape[1]]:
+            raise ValueError(f"{self.locator.layer} has {found.shape[1]} channels, so no channel {strangers[0]}.")
+        return found[:, list(self.channels.values())]
+
+    def crops(self, rows: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
+        """A view of every row's first part, then of every row's second, and so on."""
+        parts = self.centres(rows, workspace).transpose(0, 1).tolist()
+        marked = (rows.assign(part=part, part_centre=list(map(tuple, centres))) for part, centres in enumerate(parts))
+        return derive(join(*marked), CropPart(self.share))
+
+    def save(self, path: Path) -> None:
+        model = self.locator.model
+        network = {"backbone": model.backbone, "weights": model.weights, "size": self.locator.size}
+        choice = {"layer": self.locator.layer, "share": self.share, "channels": self.channels}
+        with atomic(path) as scratch:
+            scratch.write_text(json.dumps({"format": CHOICE_FORMAT, **network, **choice}, indent=1))
+
+    @classmethod
+    def load(cls, path: Path) -> "PartChoice":
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] > CHOICE_FORMAT or not saved["channels"] or not 0 < saved["share"] <= 1:
+                raise ValueError("it needs format 1, at least one channel, and a share above 0 and up to 1")
+            locator = Trunk(Model(saved["backbone"], saved["weights"]), tuple(saved["size"]), saved["layer"])
+            return cls(locator, {name: int(channel) for name, channel in saved["channels"].items()}, saved["share"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is not a choice of parts as the `parts` notebook saves it: {error}") from error
+
+
+def nearby_layers(locator: Trunk) -> list[str]:
+    """The locator's layer and the network's last three convolution stages."""
+    stages = [name for name in starting_layers(locator.model, locator.size) if name.startswith(("conv", "layer"))]
+    return sorted({*stages[-3:], locator.layer})
+
+
+def part_hits(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> tuple[Tensor, Tensor]:
+    """On rendered photos: whether each peak lies on a true part, and the share of each car's area that does."""
+    picked, chance = [], []
+    grid = torch.cartesian_prod(*[(torch.arange(32) + 0.5) / 32] * 2)
+    for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True):
+        corner, extent = torch.tensor(row.box[:2]), torch.tensor(row.box[2:]) - torch.tensor(row.box[:2])
+        true_parts = torch.tensor([point for points in row.parts.values() for point in points]).view(-1, 2)
+        points = corner + extent * grid
+        on_car = points[Polygon(row.silhouette).contains_points(points.numpy())]
+        picked.append(hits(corner + extent * centres, true_parts, HIT_RADIUS * row.width).float())
+        chance.append(hits(on_car, true_parts, HIT_RADIUS * row.width).float().mean())
+    return torch.stack(picked), torch.stack(chance)
+
+
+def survey_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """A sample of each domain's training photos, which alone may choose a channel."""
+    return rows[rows["side"] == "train"].sort_values(["digest", "label"]).groupby("domain").head(SURVEY_PHOTOS)
+
+
+def automatic_choice(locator: Trunk, rows: pd.DataFrame, share: float, workspace: Workspace) -> PartChoice:
+    survey = survey_rows(rows)
+    channels = pick_channels(arrays(locator.view(survey), workspace).stack(), survey["domain"].tolist())
+    return PartChoice(locator, {f"channel {channel}": channel for channel in channels}, share)
