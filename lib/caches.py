@@ -14,6 +14,7 @@ PARTS = {
     "fingerprints": "the hashes of photos",
     "rendered": "the built-in set",
     "detections": "vehicle boxes",
+    "fitting": "the trainings behind `carstudy fit`; saved models need none of them",
     "hub": "photos of hf: data sets",
 }
 

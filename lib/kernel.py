@@ -17,7 +17,8 @@ def main(label: str, redraw: bool, connection_file: str) -> None:
 
     class TerminalBar(tqdm.tqdm):
         def __init__(self, *arguments: Any, **settings: Any) -> None:
-            super().__init__(*arguments, **settings | {"file": terminal, "dynamic_ncols": True})
+            settings.update(file=terminal, dynamic_ncols=True)
+            super().__init__(*arguments, **settings)
 
     bar = TerminalBar if redraw else line_bar(lambda line: terminal.write(f"{label}: {line}\n"), LINE_SECONDS)
     tqdm.auto.tqdm = bar  # type: ignore[misc, assignment]

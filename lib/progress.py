@@ -15,7 +15,8 @@ def line_bar(show: Callable[[str], object], seconds: float) -> type[tqdm]:
         shown_at = -float("inf")
 
         def __init__(self, *arguments: Any, **settings: Any) -> None:
-            super().__init__(*arguments, **settings | {"file": io.StringIO(), "ascii": False})
+            settings.update(file=io.StringIO(), ascii=False)
+            super().__init__(*arguments, **settings)
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
             if msg is None and time.monotonic() - self.shown_at >= seconds and (line := str(self)):
