@@ -17,7 +17,7 @@ def read_value(text: str) -> Any:
     """Text as the value that it spells in Python or in YAML: `1e-3`, `0,1`, `[ls, kd_ls]`, `{epochs: 3}`."""
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         try:
             return _with_numbers(yaml.safe_load(text))
         except yaml.YAMLError as error:

@@ -1,8 +1,8 @@
 """The one disk cache of arrays: a folder of safetensors shards, each named after its own checksum."""
 
 import os
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,9 @@ class Shelf:
         with atomic(self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors") as scratch:
             scratch.write_bytes(content)
 
-    def __getitem__(self, name: str) -> Tensor:
-        return self._shards[self._homes[name]].get_tensor(name)
+    def reader(self, name: str) -> Callable[[], Tensor]:
+        """It holds its shard open, so it goes on working if the cache is cleared under a running kernel."""
+        return partial(self._shards[self._homes[name]].get_tensor, name)
 
     def _scan(self) -> None:
         stamps = {path: _stamp(path) for path in self.folder.glob("*.safetensors")}

@@ -22,7 +22,6 @@ from lib.keys import key_of, text_key
 from lib.workspace import Workspace
 
 VIEW_VERSION = 1  # rises when decoding or a step gives other arrays
-BATCH = 32
 SHARD_ROWS = 512
 SHARD_BYTES = 64 << 20
 RESIDENT_BYTES = 256 << 20
@@ -140,7 +139,7 @@ def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
         if chain:
             shelf = shelf_at(workspace.cache / "views" / key)
             _fill(shelf, alike, chain, workspace)
-            readers |= {position: partial(shelf.__getitem__, names[position]) for position in positions}
+            readers |= {position: shelf.reader(names[position]) for position in positions}
         else:
             decoders = (partial(transformed, row, ()) for row in alike.itertuples())
             readers |= dict(zip(positions, decoders, strict=True))
@@ -173,11 +172,13 @@ def _compute(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspac
     photo_steps = chain[start:-1] if network else chain[start:]
     records, names = list(rows.itertuples()), photo_names(rows)
 
+    size = 16 if workspace.device.type == "cpu" else 128
+
     def load(first: int) -> list[Tensor]:
-        positions = range(first, min(first + BATCH, len(rows)))
+        positions = range(first, min(first + size, len(rows)))
         return [transformed(records[at], photo_steps, parent[at] if parent else None) for at in positions]
 
-    firsts = range(0, len(rows), BATCH)
+    firsts = range(0, len(rows), size)
     loaded = prefetched(load, firsts, loader_threads(workspace.device) if network else min(8, core_count()))
     shard: dict[str, Tensor] = {}
     with tqdm(total=len(rows), desc=type(chain[-1]).__name__, unit="photo", leave=False, delay=1) as progress:
@@ -185,8 +186,8 @@ def _compute(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspac
             if network:
                 with torch.no_grad():
                     inputs = torch.stack(batch).to(workspace.device)
-                    batch = list(network(inputs, rows.iloc[first : first + BATCH]).cpu())
-            shard.update(zip(names[first : first + BATCH], batch, strict=True))
+                    batch = list(network(inputs, rows.iloc[first : first + size]).cpu())
+            shard.update(zip(names[first : first + size], batch, strict=True))
             progress.update(len(batch))
             full = len(shard) >= SHARD_ROWS or sum(array.nbytes for array in shard.values()) >= SHARD_BYTES
             if full or first == firsts[-1]:

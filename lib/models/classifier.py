@@ -53,7 +53,7 @@ class Classifier(nn.Module):
         top = {name: layers[name] for name in ("fc6", "fc7") if name in layers}
         self.backbone = nn.Sequential(OrderedDict((name, layer) for name, layer in layers.items() if name not in top))
         self.standardise = Standardise(width) if standardise and not top else nn.Identity()
-        if hidden and "fc6" not in top:
+        if hidden and not top:
             top["fc6"], width = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, hidden), nn.GELU()), hidden
         self.fc6, self.fc7 = top.get("fc6", nn.Identity()), top.get("fc7", nn.Identity())
         self.head = Head(width, classes)

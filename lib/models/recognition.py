@@ -7,7 +7,7 @@ from lib.models.classifier import Classifier
 
 
 class RecognitionNetwork(nn.Module):
-    """With `gaussians`, the nearest class names the car and relative Mahalanobis++ scores it; without, the head and MSP."""
+    """With `gaussians`, the nearest class and relative Mahalanobis++ answer; without, the head and MSP."""
 
     def __init__(
         self, trunk: nn.Module, classifier: Classifier, hallucinator: nn.Module | None, gaussians: nn.Module | None

@@ -11,6 +11,7 @@ from torch.nn.functional import normalize
 
 from lib.data.catalog import load_catalog
 from lib.data.detect import crop_to_vehicles
+from lib.data.sides import VALIDATION_SHARE, by_camera
 from lib.data.splits import Split, inner_fold, split_catalog
 from lib.data.steps import Degrade, Resize
 from lib.data.views import distinct_chains
@@ -44,7 +45,7 @@ def fit(
     overrides: Mapping[str, Any] | None = None,
 ) -> Recogniser:
     """Train on `source` and save to the folder `out`. The threshold keeps the share `keep` of validation photos."""
-    require_unused(Path(out))
+    require_unused(Path(out).expanduser())
     threshold_keeping([0], keep)  # a bad share is refused now, not after training
     workspace = Workspace(cache_home() / "fitting", pick_device(device))
     preset = preset_name(preset, workspace.device)
@@ -52,7 +53,7 @@ def fit(
     classes = set(catalog["label"])
     if detector:
         catalog = crop_to_vehicles(catalog, detector, workspace.device)
-    split, apart_by = _honest_split(catalog, seed)
+    split, apart_by = _honest_split(catalog, seed, cameras_wanted=bool(camera_pattern))
 
     def recogniser_of(photos: Split) -> tuple[Recogniser, Recipe]:
         recipe = recogniser_recipe(preset, Data(photos.rows, photos.known), seed, overrides or {})
@@ -78,17 +79,22 @@ def fit(
     return recogniser
 
 
-def _honest_split(catalog: pd.DataFrame, seed: int) -> tuple[Split, str]:
+def _honest_split(catalog: pd.DataFrame, seed: int, cameras_wanted: bool) -> tuple[Split, str]:
     """Train and validation. A published test set stays unseen, so that its owner can still test on it."""
     if catalog["split"].eq("train").any():
         held = catalog["split"] == "test"
         catalog = catalog[~catalog["group"].isin(catalog.loc[held, "group"])]
+    how, apart_by = "random", "track" if catalog["track"].ne("").any() else "picture"
     if catalog["split"].eq("val").any() and catalog["split"].eq("train").any():
         how, apart_by = "published", "the source's own split"
-    elif catalog["camera"].ne("").all() and catalog["camera"].nunique() > 1:
-        how, apart_by = "camera", "camera"
-    else:
-        how, apart_by = "random", "track" if catalog["track"].ne("").any() else "picture"
+    elif cameras_wanted or (catalog["camera"].ne("").all() and catalog["camera"].nunique() > 1):
+        sides = pd.Series(by_camera(catalog, VALIDATION_SHARE, "val", seed), catalog.index)
+        # A class that the cameras of only one side saw is still learned, and is divided as if it had no cameras.
+        one_sided = sides.where(sides != "").groupby(catalog["label"]).transform("nunique") < 2
+        catalog = catalog.assign(split=sides.mask(one_sided, "train"))[one_sided | (sides != "")]
+        count = catalog["label"][one_sided].nunique()
+        exception = f" (by {apart_by} for {count} of the classes, which too few cameras saw)"
+        how, apart_by = "published", "camera" + exception * bool(count)
     return split_catalog(catalog, seed, how=how, known=1.0, test_share=0), apart_by
 
 
@@ -127,6 +133,7 @@ def from_run(recipe: Recipe, workspace: Workspace, score: str = MAHALANOBIS, kee
     card.expected = {
         "validation_photos": len(labels),
         "kept_apart_by": "the run's own split",
+        "cropped": bool(data.train["box"].notna().any()),
         "accuracy": accuracy(labels, predictions),
         "knowns_kept": float((scores >= card.threshold).double().mean()),
         "no_estimate": "no classes were held out.",
@@ -153,4 +160,7 @@ def _hallucination_stage(recipe: Recipe) -> Recipe | None:
             "Only a classifier of whole photos can be saved as a recogniser: a new photo has no 3D box or marked "
             "parts, and a hallucination stage is saved with the classifier behind it."
         )
-    return next((step.recipe for step in steps if isinstance(step, Hallucinate)), None)
+    stage = next((step.recipe for step in steps if isinstance(step, Hallucinate)), None)
+    if stage and (stage.pixels.size != recipe.pixels.size or recipe.pixels.framing != "stretch"):
+        raise ValueError("A saved classifier reads its hallucination stage's output as it is: same `size`, stretched.")
+    return stage

@@ -1,4 +1,4 @@
-"""The model folder, `model.json` and `weights.safetensors`, and predicting with it. Opening one runs none of its code."""
+"""The model folder, `model.json` and `weights.safetensors`, and predicting with it. A folder holds no code."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -78,7 +78,7 @@ class Recogniser:
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto", mixed: bool = False) -> "Recogniser":
-        description, weights = Path(folder) / "model.json", Path(folder) / "weights.safetensors"
+        description, weights = (Path(folder).expanduser() / name for name in ("model.json", "weights.safetensors"))
         if not (description.is_file() and weights.is_file()):
             raise FileNotFoundError(
                 f"{folder} is not a model: that is a folder with model.json and weights.safetensors."
@@ -98,7 +98,7 @@ class Recogniser:
         return cls(card, network, pick_device(device), mixed)
 
     def save(self, folder: str | Path) -> None:
-        require_unused(folder := Path(folder).absolute())
+        require_unused(folder := Path(folder).expanduser().absolute())
         with atomic(folder) as scratch:
             scratch.mkdir()
             weights = scratch / "weights.safetensors"
@@ -123,6 +123,8 @@ class Recogniser:
         if track_pattern and detector:
             raise ValueError("A frame may hold several vehicles, so give a track pattern or a detector, not both.")
         files = pd.DataFrame({"path": find_photos([paths] if isinstance(paths, str | Path) else paths)})
+        if files.empty:
+            raise ValueError("There is no photo among these paths. Give photos, or folders that hold some.")
         if track_pattern:
             files["track"] = from_names(files, "track", track_pattern)
         rows: list[dict[str, Any]] = []
@@ -179,11 +181,11 @@ class Recogniser:
     def export_onnx(self, path: str | Path) -> Path:
         """One graph from `pixels` (uint8, N × 3 × H × W, framed) to `probabilities`, `score` and `features`."""
         example = torch.stack([self.frame(torch.zeros(3, 64, 64, dtype=torch.uint8), None)] * 2).to(self.device)
-        names = {"input_names": ["pixels"], "output_names": ["probabilities", "score", "features"]}
+        names: dict[str, Any] = {"input_names": ["pixels"], "output_names": ["probabilities", "score", "features"]}
         try:
             program = torch.onnx.export(
                 self.network, (example,), dynamic_shapes=({0: "photos"},), verbose=False, **names
-            )  # type: ignore[arg-type]
+            )
         except ImportError as error:
             raise ValueError('Export needs the `onnx` extra: pip install ".[onnx]" in the checkout.') from error
         assert program is not None
@@ -206,6 +208,8 @@ class Recogniser:
             )
         else:
             lines.append(f"  unknowns let through  not estimated: {expected['no_estimate']}")
+        if expected.get("cropped"):
+            lines.append("It learned from photos cropped to their boxes. Give it crops, or predict with a detector.")
         if card.left_out:
             lines.append(f"Left out, with too few training photos, tracks or cameras:{listing(card.left_out, 10**6)}")
         return "\n".join(lines)

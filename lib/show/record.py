@@ -4,6 +4,7 @@ import html
 import io
 import json
 import os
+import textwrap
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,8 @@ class Record:
 
     def figure(self, name: str, figure: Figure, title: str) -> None:
         figure.suptitle(title, fontweight="bold", fontsize=11)
-        figure.supxlabel(self.caption, fontsize=8, color="0.35", wrap=True)
+        # Matplotlib's own wrapping reads `$...$` as mathematics, whatever its settings say.
+        figure.supxlabel(textwrap.fill(self.caption, int(15 * figure.get_figwidth())), fontsize=8, color="0.35")
         files = {}
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)

@@ -1,5 +1,6 @@
 """The objectives of Wolf et al. 2024, the methods that it compares with, and a user's own loss."""
 
+import inspect
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from lib.models.classifier import Classifier
 from lib.training.classification import Classification, ClassifierTask, Criterion, outputs
 from lib.training.feed import Batch, balanced
 from lib.training.loop import Task
-from lib.training.recipe import Recipe
+from lib.training.recipe import Recipe, require_number
 from lib.workspace import Workspace
 
 
@@ -34,8 +35,7 @@ class LabelSmoothing(Classification):
     alpha: float
 
     def __post_init__(self) -> None:
-        if not 0 <= self.alpha < 1:
-            raise ValueError(f"α must be at least 0 and below 1, not {self.alpha}.")
+        require_number(self, "alpha", below=1)
 
     def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
         return lambda logits, labels: cross_entropy(logits, smoothed_targets(labels, logits.shape[1], self.alpha))
@@ -66,6 +66,10 @@ class LogitNorm(Classification):
 
     temperature: float = 0.05
     alpha: float = 0
+
+    def __post_init__(self) -> None:
+        require_number(self, "temperature", positive=True)
+        require_number(self, "alpha", below=1)
 
     def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
         return lambda logits, labels: logit_norm_loss(
@@ -121,6 +125,10 @@ class OwnLoss(Classification):
             exec(compile(self.source, "<own loss>", "exec"), names)
         if not callable(names.get(self.function)):
             raise ValueError(f"The loss file defines no function {self.function!r}.")
+        try:
+            inspect.signature(names[self.function]).bind("logits", "labels", **self.settings)
+        except TypeError as error:
+            raise ValueError(f"{self.function} must take logits, labels and the settings given: {error}.") from error
         return partial(names[self.function], **self.settings)
 
     def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:

@@ -1,8 +1,10 @@
 """A recipe says everything that decides a run's result, as small frozen values, and nothing else."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property, lru_cache
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +31,15 @@ def _require_choice(settings: Any, name: str, *choices: str) -> None:
 
 def _require_count(settings: Any, name: str, least: int, optional: bool = False) -> None:
     value = getattr(settings, name)
-    allowed = (optional and value is None) or (isinstance(value, int) and value >= least)
+    allowed = (optional and value is None) or (isinstance(value, Integral) and int(value) >= least)
     _require(settings, name, allowed, f"a whole number from {least}")
+
+
+def require_number(settings: Any, name: str, below: float = math.inf, *, positive: bool = False) -> None:
+    value = getattr(settings, name)
+    allowed = isinstance(value, Real) and 0 <= float(value) < below and not (positive and value == 0)
+    wanted = "a positive number" if positive else "a number from 0"
+    _require(settings, name, allowed, wanted if below == math.inf else f"{wanted} and below {below}")
 
 
 class Data:
@@ -69,8 +78,10 @@ class Pixels:
     longest: int | None = None  # random crops come from cached photos of this size; None decodes the originals
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", (self.size,) * 2 if isinstance(self.size, int) else tuple(self.size))
-        _require(self, "size", len(self.size) == 2 and min(self.size) > 0, "a side, or a height and a width")
+        sides = tuple(self.size) if isinstance(self.size, list | tuple) else (self.size,) * 2
+        whole = all(isinstance(side, Integral) and int(side) > 0 for side in sides)
+        _require(self, "size", len(sides) == 2 and whole, "a side, or a height and a width, as in [112, 224]")
+        object.__setattr__(self, "size", tuple(map(int, sides)))
         _require_choice(self, "framing", "stretch", "centre")
         _require_choice(self, "augment", "none", "flip", "paper")
         _require_choice(self, "normalise", "backbone", "photos")
@@ -89,7 +100,14 @@ class Model:
     mixed: bool = True  # 16-bit arithmetic where the device has it
 
     def __post_init__(self) -> None:
+        _require(self, "backbone", isinstance(self.backbone, str), "a name")
+        _require(self, "weights", isinstance(self.weights, str | Path), "pretrained, random or a file")
         _require_count(self, "tuned", 0, optional=True)
+        _require_count(self, "hidden", 0)
+        for name in ("drop_path", "drop_patches"):
+            require_number(self, name, below=1)
+        for name in ("warm_head", "mixed"):
+            _require(self, name, getattr(self, name) in (True, False), "True or False")
 
     def resolved(self) -> dict[str, Any]:
         """The starting weights count by their content, not by their name or place."""
@@ -120,7 +138,9 @@ class Schedule:
             _require_count(self, name, 1)
         _require_count(self, "steps", 1, optional=True)
         _require_choice(self, "optimiser", "adamw", "adam")
-        _require(self, "rate", isinstance(self.rate, int | float) and self.rate > 0, "a positive number")
+        require_number(self, "rate", positive=True)
+        for name in ("decay", "warmup", "final_rate", "backbone_rate"):
+            require_number(self, name)
 
     def steps_for(self, rows: int) -> int:
         return self.steps or max(rows // self.batch, self.least_steps)

@@ -15,7 +15,6 @@ from filelock import FileLock
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from lib.files import atomic
 from lib.keys import describe, file_key, seed_of
 from lib.training.loop import fit
 from lib.training.recipe import Recipe
@@ -33,9 +32,12 @@ class StoredRun:
         """The format, name, resolved recipe, classes, history and best epoch."""
         try:
             record = json.loads((self.folder / "run.json").read_bytes())
-        except ValueError as error:
+            newer = record["format"] > RUN_FORMAT
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            if not self.folder.exists():
+                raise FileNotFoundError(f"There is no run in {self.folder}. Train its recipe first.") from error
             raise self._damaged() from error
-        if record["format"] > RUN_FORMAT:
+        if newer:
             raise ValueError(f"{self.folder} has run format {record['format']}. Upgrade carstudy to open it.")
         return record
 
@@ -44,8 +46,8 @@ class StoredRun:
         return pd.DataFrame(self.record["history"])
 
     def weights(self) -> dict[str, Tensor]:
-        path = self.folder / "weights.safetensors"
-        if file_key(path) != self.record["weights_checksum"]:
+        path, checksum = self.folder / "weights.safetensors", self.record.get("weights_checksum")
+        if not path.is_file() or file_key(path) != checksum:
             raise self._damaged()
         return load_file(path)
 
@@ -88,35 +90,39 @@ def train_one(recipe: Recipe, workspace: Workspace) -> None:
                 torch.manual_seed(seed_of(recipe.seed, "start"))
                 task = recipe.objective.task(recipe, workspace)
                 weights, history = fit(task, *feeds, recipe.schedule, recipe.seed, workspace.device, checkpoint)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
+                raise
             raise MemoryError(
                 f"{workspace.device} has too little memory for {recipe}. Lower `batch` (now {recipe.schedule.batch}) "
-                f"or `size` (now {recipe.pixels.size}), as in `-p overrides '{{batch: 16}}'`, or use a smaller backbone."
+                f"or `size` (now {recipe.pixels.size}), as in `-p overrides '{{batch: 16}}'` or, for `fit`, "
+                "`--set batch 16`. Or use a smaller backbone."
             ) from error
         facts = {"device": workspace.device.type, "seconds": round(time.monotonic() - started, 1)}
-        _write(stored_run(recipe, workspace).folder, recipe, weights, history, facts)
+        # Written beside the checkpoint, so that the next attempt overwrites whatever a kill leaves of it.
+        _write(checkpoint.parent / "run", recipe, weights, history, facts)
+        os.replace(checkpoint.parent / "run", stored_run(recipe, workspace).folder)
         shutil.rmtree(checkpoint.parent, ignore_errors=True)
 
 
 def _write(
     folder: Path, recipe: Recipe, weights: dict[str, Tensor], history: list[dict[str, float]], facts: dict[str, Any]
 ) -> None:
-    with atomic(folder) as scratch:
-        scratch.mkdir()
-        weights_path = scratch / "weights.safetensors"
-        _write_durably(weights_path, save({name: value.cpu().contiguous() for name, value in weights.items()}))
-        record = {
-            "format": RUN_FORMAT,
-            "name": str(recipe),
-            "recipe": describe(recipe, whole=True),
-            "classes": recipe.data.classes,
-            "photos": {"train": len(recipe.data.train), "val": len(recipe.data.val)},
-            "best_epoch": max(reversed(history), key=lambda row: row["validation"])["epoch"],
-            "history": history,
-            "weights_checksum": file_key(weights_path),
-            **facts,
-        }
-        _write_durably(scratch / "run.json", json.dumps(record, indent=1).encode())
+    folder.mkdir(parents=True, exist_ok=True)
+    weights_path = folder / "weights.safetensors"
+    _write_durably(weights_path, save({name: value.cpu().contiguous() for name, value in weights.items()}))
+    record = {
+        "format": RUN_FORMAT,
+        "name": str(recipe),
+        "recipe": describe(recipe, whole=True),
+        "classes": recipe.data.classes,
+        "photos": {"train": len(recipe.data.train), "val": len(recipe.data.val)},
+        "best_epoch": max(reversed(history), key=lambda row: row["validation"])["epoch"],
+        "history": history,
+        "weights_checksum": file_key(weights_path),
+        **facts,
+    }
+    _write_durably(folder / "run.json", json.dumps(record, indent=1).encode())
 
 
 def _write_durably(path: Path, content: bytes) -> None:
