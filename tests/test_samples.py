@@ -1,0 +1,32 @@
+"""A run and a model of format 1, trained on `small_studies.class_folders`; the trunk is halved to float16 for size."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from lib.models.classifier import Classifier
+from lib.recogniser import Recogniser
+from lib.training.store import stored_runs
+from tests.pictures import save
+from tests.small_studies import tinted
+
+SAMPLES = Path(__file__).parent / "samples"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_bytes())
+
+
+def test_a_run_of_format_1_opens():
+    (run,) = stored_runs(SAMPLES / "runs")
+    assert (run.record["format"], run.record["classes"]) == (1, ["class0", "class1", "class2"])
+    assert run.history["epoch"].tolist() == [1, 2]
+    network = Classifier({}, 96, 3, standardise=True)
+    network.load_state_dict(run.weights())
+    assert network(torch.linspace(0, 0.1, 96)).tolist() == pytest.approx(EXPECTED["logits"], rel=1e-4)
+
+
+def test_a_model_of_format_1_gives_its_stored_predictions(tmp_path):
+    paths = [save(tmp_path / f"{kind}.png", tinted(kind, 90)) for kind in range(5)]
+    table = Recogniser.load(SAMPLES / "model", "cpu").predict(paths)
+    assert table[["prediction", "known"]].to_dict("list") == {name: EXPECTED[name] for name in ("prediction", "known")}
+    assert table["score"].tolist() == pytest.approx(EXPECTED["score"], rel=0.02, abs=0.1)
