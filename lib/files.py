@@ -33,7 +33,7 @@ def notebook_file(name: str) -> Path:
 
 def cache_home() -> Path:
     """The folder of everything that can be computed again: `CARSTUDY_CACHE`, or the user's cache folder."""
-    return Path(os.environ.get("CARSTUDY_CACHE") or user_cache_path("carstudy")).absolute()
+    return Path(os.environ.get("CARSTUDY_CACHE") or user_cache_path("carstudy")).expanduser().absolute()
 
 
 @contextmanager

@@ -19,5 +19,5 @@ class Workspace:
     @classmethod
     def at(cls, out: str | Path = "", device: str = "auto") -> "Workspace":
         """Runs are stored in `<out>/runs`, or in `CARSTUDY_RUNS` so that several result folders share them."""
-        runs = os.environ.get("CARSTUDY_RUNS") or Path(out or default_out()).expanduser() / "runs"
-        return cls(Path(runs).absolute(), pick_device(device))
+        runs = os.environ.get("CARSTUDY_RUNS") or Path(out or default_out()) / "runs"
+        return cls(Path(runs).expanduser().absolute(), pick_device(device))

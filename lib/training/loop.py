@@ -117,13 +117,13 @@ def fit(
                     totals[name] = totals.get(name, 0) + term.detach()
                 progress.update()
             row = {name: total.item() / steps for name, total in totals.items()}
-            if not all(map(math.isfinite, row.values())):
+            with torch.no_grad(), mixed_precision(device, task.mixed):
+                figure = task.eval().figure(val.batches(seed_of(seed, "validation"), device))
+            if not all(map(math.isfinite, [*row.values(), figure])):
                 raise FloatingPointError(
                     f"The loss diverged in epoch {epoch + 1}. Lower `rate` (now {schedule.rate:g}) or set `mixed` to "
                     f"False." + (f" The last good checkpoint stays in {checkpoint}." if checkpoint.exists() else "")
                 )
-            with torch.no_grad(), mixed_precision(device, task.mixed):
-                figure = task.eval().figure(val.batches(seed_of(seed, "validation"), device))
             # Of equal epochs the later wins: a small validation set is often all right long before training ends.
             if all(figure >= earlier["validation"] for earlier in history):
                 best = {name: value.detach().clone() for name, value in task.network.state_dict().items()}
