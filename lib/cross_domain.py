@@ -19,7 +19,7 @@ from lib.data.views import arrays, join
 from lib.keys import fields_of, key_of
 from lib.parameters import one_of
 from lib.show.record import paragraph
-from lib.study import Study
+from lib.study import Study, with_unknowns
 from lib.training.inputs import Trunk
 from lib.training.locating import PartChoice
 from lib.training.objective import Objective
@@ -90,7 +90,8 @@ class CrossDomainStudy(Study):
         how = one_of("split", [how or self.parameters.get("split", "auto")], ("auto", "random", "camera", "published"))[
             0
         ]
-        return split_domains(self.catalog, seed, how, self.parameters.get("known", 1.0))
+        split = split_domains(self.catalog, seed, how, self.parameters.get("known", 1.0))
+        return with_unknowns(split) if "known" in self.parameters else split
 
     def stages(self, seed: int) -> Stages:
         split, overrides = self.split(seed), self.parameters.get("stage_overrides", {})
@@ -109,9 +110,9 @@ class CrossDomainStudy(Study):
         narrow, wide = pd.Series([photos[at].shape[2] for at in range(len(photos))]).quantile([0.02, 0.98])
         return round(narrow), round(wide)
 
-    def control_camera(self, stages: Stages) -> Degrade:
+    def control_camera(self, stages: Stages, copy: int = 1) -> Degrade:
         """What degrades web photos for the control. On simulated data it is told the simulator's own settings."""
-        return replace(self.simulator, copy=1, **{} if self.simulated else {"width": self.widths(stages)})
+        return replace(self.simulator, copy=copy, **{} if self.simulated else {"width": self.widths(stages)})
 
     def probabilities(self, each: Arm, rows: pd.DataFrame | None = None) -> Tensor:
         return self.outputs(each.recipe, each.test if rows is None else rows).logits.double().softmax(1)

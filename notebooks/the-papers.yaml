@@ -260,7 +260,7 @@ claims:
     by: carstudy
     notebook: open_set_surveillance
     claim: Joint training helps to reject unknowns
-    measure: OSCR with it over OSCR without, both with KD-LS
+    measure: OSCR of the joint method over source and target
   joint_beats_degraded_web:
     by: carstudy
     notebook: open_set_surveillance

@@ -189,7 +189,6 @@ def test_a_missing_or_newer_run_is_named(split, workspace):
         stored_run(recipe, workspace).weights()
 
 
-@pytest.mark.xfail(strict=True, reason="cached features are keyed by the recipe, not by the run's weights")
 def test_two_runs_of_one_recipe_never_share_features(recipe, split, workspace, tmp_path, monkeypatch):
     """On a GPU, one recipe trains to other weights each time."""
     other = Workspace(tmp_path / "other", workspace.device, workspace.cache)
@@ -199,10 +198,11 @@ def test_two_runs_of_one_recipe_never_share_features(recipe, split, workspace, t
     assert not torch.equal(*(outputs(recipe, split.test, place).features for place in (workspace, other)))
 
 
-def test_a_diverging_loss_stops_and_keeps_the_last_good_checkpoint(recipe, workspace, unbroken):
+@pytest.mark.parametrize("fatal", [2, 3])
+def test_a_diverging_loss_stops_and_keeps_the_last_good_checkpoint(fatal, recipe, workspace, unbroken):
     real = loop.rate_share
     with pytest.MonkeyPatch.context() as patch, pytest.raises(FloatingPointError, match="epoch 2. Lower `rate`.*stays"):
-        patch.setattr(loop, "rate_share", lambda step, *rest: float("inf") if step == 2 else real(step, *rest))
+        patch.setattr(loop, "rate_share", lambda step, *rest: float("inf") if step == fatal else real(step, *rest))
         train([recipe], workspace)
     assert steps_to_finish(recipe, workspace) == 4
     assert result(recipe, workspace) == unbroken

@@ -40,6 +40,10 @@ class PhotoStep(ABC):
 class NetworkStep(ABC):
     """A pass of equal-sized arrays through a network. It is always cached."""
 
+    def weights_key(self, workspace: Workspace) -> str:
+        """What tells its weights apart, where its fields do not."""
+        return ""
+
     @abstractmethod
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]: ...
 
@@ -123,12 +127,20 @@ class Arrays:
         return torch.stack([self[position] for position in positions.tolist()])
 
 
+def _shelf_keys(rows: pd.DataFrame, workspace: Workspace) -> list[str]:
+    weights = {
+        identity: "".join(step.weights_key(workspace)[:8] for step in chain if isinstance(step, NetworkStep))
+        for identity, chain in distinct_chains(rows).items()
+    }
+    return [key + weights[id(chain)] for key, chain in zip(chain_keys(rows), chains_of(rows), strict=True)]
+
+
 _recent: dict[str, Arrays] = {}
 
 
 def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     """Compute whatever the cache lacks of this view. Rows with no steps are decoded on each access."""
-    names, keys, chains = photo_names(rows), chain_keys(rows), chains_of(rows)
+    names, keys, chains = photo_names(rows), _shelf_keys(rows, workspace), chains_of(rows)
     view_key = text_key("".join([str(workspace.cache), *names, *keys]))
     if view_key in _recent and all(chains):
         _recent[view_key] = _recent.pop(view_key)

@@ -40,7 +40,7 @@ class Head(nn.Linear):
 
 
 class Classifier(nn.Module):
-    """backbone → standardise → fc6 → fc7 → head, where each stage before the head may be absent.
+    """front → backbone → standardise → fc6 → fc7 → head, where each stage before the head may be absent.
 
     `hidden` adds an fc6 to a backbone that has none. The second paper compares its two streams there, and the 3D
     box's code (raster and view) joins the pooled features just before it.
@@ -51,6 +51,7 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         top = {name: layers[name] for name in ("fc6", "fc7") if name in layers}
+        self.front: nn.Module = nn.Identity()
         self.backbone = nn.Sequential(OrderedDict((name, layer) for name, layer in layers.items() if name not in top))
         self.standardise = Standardise(width) if standardise and not top else nn.Identity()
         if hidden and not top:
@@ -63,9 +64,12 @@ class Classifier(nn.Module):
             self.box_code = nn.Linear(code_width, first.in_features, bias=False)
             nn.init.zeros_(self.box_code.weight)
 
+    def pooled(self, inputs: Tensor) -> Tensor:
+        return self.backbone(self.front(inputs if inputs.dtype == torch.uint8 else inputs.float()))
+
     def embed(self, inputs: Tensor, code: Tensor | None = None) -> Tensor:
         """The features at fc6."""
-        pooled = self.standardise(self.backbone(inputs if inputs.dtype == torch.uint8 else inputs.float()))
+        pooled = self.standardise(self.pooled(inputs))
         return self.fc6(pooled if self.box_code is None else pooled + self.box_code(code))
 
     def features(self, inputs: Tensor, code: Tensor | None = None) -> Tensor:

@@ -24,6 +24,7 @@ from lib.training.classification import Classification, outputs
 from lib.training.dispatch import train
 from lib.training.hallucinating import Hallucinate, trained_hallucinator
 from lib.training.inputs import starting_layers
+from lib.training.joint import Joint
 from lib.training.presets import preset_name, recogniser_recipe
 from lib.training.recipe import Data, Recipe
 from lib.training.store import stored_run
@@ -114,13 +115,17 @@ def from_run(recipe: Recipe, workspace: Workspace, score: str = MAHALANOBIS, kee
         pixels.framing,
         model.tuned,
         model.hidden,
+        model.standardised,
         settings,
         score,
     )
     network = card.network(starting_layers(model, pixels.size))
     state = network.state_dict()
     for name, value in stored_run(recipe, workspace).weights().items():
-        state[name.removeprefix("backbone.") if name.startswith("backbone.trunk.") else f"classifier.{name}"] = value
+        if name.startswith("backbone.trunk."):
+            state[name.removeprefix("backbone.")] = value
+        elif not name.startswith("front."):  # a jointly trained hallucination network
+            state[f"classifier.{name}"] = value
     network.load_state_dict(state)
     network.hallucinator = hallucinator
     if score == MAHALANOBIS:
@@ -160,6 +165,8 @@ def _hallucination_stage(recipe: Recipe) -> Recipe | None:
             "Only a classifier of whole photos can be saved as a recogniser: a new photo has no 3D box or marked "
             "parts, and a hallucination stage is saved with the classifier behind it."
         )
+    if isinstance(recipe.objective, Joint):
+        return recipe
     stage = next((step.recipe for step in steps if isinstance(step, Hallucinate)), None)
     if stage and (stage.pixels.size != recipe.pixels.size or recipe.pixels.framing != "stretch"):
         raise ValueError("A saved classifier reads its hallucination stage's output as it is: same `size`, stretched.")

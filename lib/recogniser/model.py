@@ -47,6 +47,7 @@ class Card:
     framing: str
     tuned: int | None
     hidden: int
+    standardise: bool
     hallucinator: dict[str, Any] | None
     score: str
     threshold: float = 0
@@ -57,7 +58,7 @@ class Card:
         size = (self.size[0], self.size[1])
         trunk, tail = cut(layers, self.tuned)
         width, count = feature_width(self.backbone, size), len(self.classes)
-        classifier = Classifier(tail, width, count, standardise=self.tuned is not None, hidden=self.hidden)
+        classifier = Classifier(tail, width, count, standardise=self.standardise, hidden=self.hidden)
         hallucinator = HallucinationNetwork(size, **self.hallucinator) if self.hallucinator else None
         gaussians = Gaussians(count, classifier.head.in_features) if self.score == MAHALANOBIS else None
         return RecognitionNetwork(Frozen(trunk), classifier, hallucinator, gaussians)

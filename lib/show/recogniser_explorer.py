@@ -22,7 +22,7 @@ EXAMPLES = 60
 def recogniser_explorer(
     recogniser: Recogniser, training: pd.DataFrame, features: Tensor, test: pd.DataFrame, workspace: Workspace
 ) -> Explorer:
-    """`features` are the recogniser's own of the `training` rows. `test` supplies photos to try until one is uploaded."""
+    """`features` are the recogniser's own of the `training` rows. `test` supplies photos to try."""
     test = test.sort_values("digest").head(EXAMPLES)
     examples, neighbours = Thumbnails(test, workspace, 512), Thumbnails(training, workspace, 160)
     gallery, card, upload = normalize(features), recogniser.card, photo_upload()

@@ -28,7 +28,7 @@ MANIFEST = "study.json"
 @cache
 def papers() -> dict[str, Any]:
     """The papers' own numbers and claims, which live beside the notebooks."""
-    return yaml.safe_load(notebook_file("papers.yaml").read_bytes())
+    return yaml.safe_load(notebook_file("the-papers.yaml").read_bytes())
 
 
 def paper_table(name: str) -> pd.DataFrame:
@@ -104,7 +104,7 @@ class Record:
         self._save(name, {"kind": "finding", "text": text})
 
     def claim(self, name: str, interval: Interval, note: str = "") -> None:
-        """Judge a claim of papers.yaml, which says that the measured difference is above zero."""
+        """Judge a claim of the-papers.yaml, which says that the measured difference is above zero."""
         claim = papers()["claims"][name]
         text = f"{claim['measure']}: {signed(interval)}."
         text += f" The paper's: {claim['paper']}." if claim.get("paper") else ""

@@ -3,14 +3,13 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import pandas as pd
 import torch
 from timm.layers import PatchDropout
 from torch import Generator, Tensor, nn
 
-from lib.data.views import NetworkStep, arrays, derive
+from lib.data.views import arrays, derive
 from lib.devices import mixed_precision
 from lib.metrics import macro_f1
 from lib.models.backbones import Frozen, Layers, Normalise, TokenPool, cut, feature_width
@@ -21,10 +20,11 @@ from lib.training.inputs import has_cached_trunk, input_view, labels_of, photo_r
 from lib.training.loop import Task
 from lib.training.objective import Objective
 from lib.training.recipe import Model, Pixels, Recipe
-from lib.training.store import stored_run, trained_network
+from lib.training.store import RunStep, stored_run, trained_network
 from lib.workspace import Workspace
 
 Criterion = Callable[[Tensor, Tensor], Tensor]  # logits, labels → loss
+CALIBRATION_PHOTOS = 16
 
 
 def is_head_only(pixels: Pixels, model: Model) -> bool:
@@ -96,7 +96,7 @@ class Classification(Objective):
             trained_layers(pixels, model),
             feature_width(model.backbone, pixels.size),
             len(recipe.data.classes),
-            standardise=model.tuned is not None,
+            standardise=model.standardised,
             hidden=model.hidden,
             code_width=self.code_width,
         )
@@ -117,10 +117,13 @@ class Classification(Objective):
     def task(self, recipe: Recipe, workspace: Workspace) -> Task:
         return ClassifierTask(self.calibrated(recipe, workspace), recipe, self.criterion(recipe, workspace))
 
+    def starting_network(self, recipe: Recipe, workspace: Workspace) -> Classifier:
+        return self.network(recipe)
+
     @torch.no_grad()
     def calibrated(self, recipe: Recipe, workspace: Workspace) -> Classifier:
         """The starting network, with the statistics that it takes from the training photos."""
-        network, rows = self.network(recipe).to(workspace.device).eval(), recipe.data.train
+        network, rows = self.starting_network(recipe, workspace).to(workspace.device).eval(), recipe.data.train
         for layer in network.modules():
             if isinstance(layer, Normalise) and recipe.pixels.normalise == "photos":
                 mean, deviation = photo_statistics(rows, workspace)
@@ -128,22 +131,20 @@ class Classification(Objective):
                 layer.deviation.copy_(deviation.view(3, 1, 1))
         if isinstance(network.standardise, Standardise):
             inputs = arrays(input_view(rows, recipe.pixels, recipe.model), workspace)
+            order = pd.Series(rows["label"].to_numpy()).sample(frac=1, random_state=0)
+            # Behind a backbone each photo costs a pass, so a few of each class must do.
+            sample = torch.tensor((order.groupby(order).head(CALIBRATION_PHOTOS) if network.backbone else order).index)
             with mixed_precision(workspace.device, recipe.model.mixed):
-                pooled = [
-                    network.backbone(inputs.stack(at).to(workspace.device).float()) for at in in_order(len(rows), 64)
-                ]
+                pooled = [network.pooled(inputs.stack(at).to(workspace.device)) for at in sample.split(16)]
             network.standardise.fit(torch.cat(pooled))
             if recipe.model.warm_head:
                 features = network.fc6(network.standardise(torch.cat(pooled).float()))
-                _start_as_discriminant(network.head, features.cpu(), labels_of(rows, recipe.data.classes))
+                _start_as_discriminant(network.head, features.cpu(), labels_of(rows, recipe.data.classes)[sample])
         return network
 
 
-@dataclass(frozen=True)
-class Features(NetworkStep):
+class Features(RunStep):
     """What a finished run's head reads."""
-
-    recipe: Recipe
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
         network, objective = trained_network(self.recipe, workspace), self.recipe.objective
@@ -161,11 +162,11 @@ class Features(NetworkStep):
 def outputs(recipe: Recipe, rows: pd.DataFrame, workspace: Workspace) -> Outputs:
     """A finished classifier's logits and features on a view, on the CPU. No photo passes a backbone twice."""
     view = input_view(rows, recipe.pixels, recipe.model)
+    weights, step = stored_run(recipe, workspace).weights(), Features(recipe)
     if is_head_only(recipe.pixels, recipe.model):  # quicker to compute than to read back
         inputs = arrays(view, workspace).stack().to(workspace.device)
-        features = Features(recipe).prepare(workspace)(inputs, view).cpu()
+        features = step.prepare(workspace)(inputs, view).cpu()
     else:
-        features = arrays(derive(view, Features(recipe)), workspace).stack()
-    weights = stored_run(recipe, workspace).weights()
+        features = arrays(derive(view, step), workspace).stack()
     logits = nn.functional.linear(features, weights["head.weight"], weights["head.bias"])
     return Outputs(logits, features, labels_of(rows, recipe.data.classes), weights["head.weight"])

@@ -9,8 +9,8 @@ from torch import Generator, Tensor
 from torch.nn.functional import mse_loss
 
 from lib.data.domains import in_domain
-from lib.data.steps import Degrade, Resize
-from lib.data.views import NetworkStep, arrays, derive, join
+from lib.data.steps import Resize
+from lib.data.views import arrays, derive
 from lib.devices import mixed_precision
 from lib.losses import hallucination_loss, restoration_loss
 from lib.models.hallucination import HallucinationNetwork, centred, half_size
@@ -19,7 +19,7 @@ from lib.training.inputs import Trunk, labels_of
 from lib.training.loop import Task
 from lib.training.objective import Objective
 from lib.training.recipe import Recipe
-from lib.training.store import trained_network
+from lib.training.store import RunStep, trained_network
 from lib.workspace import Workspace
 
 VALIDATION_PAIRS = 256
@@ -28,10 +28,6 @@ VALIDATION_PAIRS = 256
 def low_view(rows: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
     """The network's input: a bicubic resize to half the size of its output."""
     return derive(rows, Resize(half_size(recipe.pixels.size)))
-
-
-def degraded_copies(rows: pd.DataFrame, cameras: tuple[Degrade, ...]) -> pd.DataFrame:
-    return join(*(derive(rows, camera) for camera in cameras))
 
 
 def trained_hallucinator(recipe: Recipe, workspace: Workspace) -> HallucinationNetwork:
@@ -49,12 +45,11 @@ class _UpscaleTask(Task):
 
 @dataclass(frozen=True)
 class Upscale(Objective):
-    """Pre-training (Figure 6): restore each photo from its downsampled copy, or from its copies through `cameras`."""
+    """Pre-training (Figure 6): restore each photo from its downsampled copy."""
 
     channels: int
     depth: int
     residual: bool
-    cameras: tuple[Degrade, ...] = ()
 
     def network(self, recipe: Recipe) -> HallucinationNetwork:
         return HallucinationNetwork(recipe.pixels.size, self.channels, self.depth, self.residual)
@@ -63,10 +58,10 @@ class Upscale(Objective):
         schedule = recipe.schedule
 
         def feed(rows: pd.DataFrame, draw: Callable[[int, Generator], list[Tensor]]) -> Feed:
-            low = low_view(degraded_copies(rows, self.cameras) if self.cameras else rows, recipe)
+            low = low_view(rows, recipe)
             high = derive(rows, Resize(recipe.pixels.size))
             roles = {"low": Role(arrays(low, workspace)), "high": Role(arrays(high, workspace))}
-            return Feed(roles, lambda chance: [{"low": at, "high": at % len(rows)} for at in draw(len(low), chance)])
+            return Feed(roles, lambda chance: [{"low": at, "high": at} for at in draw(len(low), chance)])
 
         return (
             feed(
@@ -146,11 +141,8 @@ class Hallucination(Objective):
         )
 
 
-@dataclass(frozen=True)
-class Hallucinate(NetworkStep):
+class Hallucinate(RunStep):
     """The output of a finished run's hallucination network, as a photo."""
-
-    recipe: Recipe
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
         network = trained_hallucinator(self.recipe, workspace)

@@ -12,6 +12,7 @@ from lib.data.views import NetworkStep, PhotoStep, arrays, derive
 from lib.devices import mixed_precision
 from lib.keys import seed_of
 from lib.models.backbones import Frozen, Layers, create_backbone, cut, up_to
+from lib.models.hallucination import half_size
 from lib.models.weights import weights_file
 from lib.training.feed import Role
 from lib.training.recipe import Model, Pixels, Recipe
@@ -63,7 +64,9 @@ def has_cached_trunk(pixels: Pixels, model: Model) -> bool:
 
 
 def framing(pixels: Pixels) -> PhotoStep:
-    return Resize(pixels.size) if pixels.framing == "stretch" else CentreCrop(pixels.size)
+    if pixels.framing == "centre":
+        return CentreCrop(pixels.size)
+    return Resize(half_size(pixels.size) if pixels.framing == "half" else pixels.size)
 
 
 def input_view(rows: pd.DataFrame, pixels: Pixels, model: Model) -> pd.DataFrame:

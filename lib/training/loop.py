@@ -1,14 +1,15 @@
 """The one training loop. It knows no labels, logits or methods: only a task's loss and its validation figure."""
 
+import io
 import math
 import os
 import time
-import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
@@ -66,7 +67,9 @@ def compiled(loss: Loss) -> Loss:
         nonlocal current
         try:
             torch.compiler.cudagraph_mark_step_begin()
-            return current(batch)
+            # Left lazy, the backward pass would compile later, where a failure could not be caught.
+            with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+                return current(batch)
         except torch._dynamo.exc.TorchDynamoException as error:
             tqdm.write(f"Training goes on uncompiled, because compiling failed: {str(error).strip().splitlines()[0]}")
             current = loss
@@ -117,9 +120,12 @@ def fit(
                     totals[name] = totals.get(name, 0) + term.detach()
                 progress.update()
             row = {name: total.item() / steps for name, total in totals.items()}
-            with torch.no_grad(), mixed_precision(device, task.mixed):
-                figure = task.eval().figure(val.batches(seed_of(seed, "validation"), device))
-            if not all(map(math.isfinite, [*row.values(), figure])):
+            # An epoch's last step can ruin the weights after its loss was taken.
+            largest = nn.utils.get_total_norm(task.parameters(), math.inf).item()
+            if healthy := all(map(math.isfinite, [*row.values(), largest])):
+                with torch.no_grad(), mixed_precision(device, task.mixed):
+                    figure = task.eval().figure(val.batches(seed_of(seed, "validation"), device))
+            if not (healthy and math.isfinite(figure)):
                 raise FloatingPointError(
                     f"The loss diverged in epoch {epoch + 1}. Lower `rate` (now {schedule.rate:g}) or set `mixed` to "
                     f"False." + (f" The last good checkpoint stays in {checkpoint}." if checkpoint.exists() else "")
@@ -131,21 +137,24 @@ def fit(
             progress.set_postfix(validation=f"{figure:.3f}", refresh=False)
             if time.monotonic() - saved_at >= CHECKPOINT_SECONDS and epoch + 1 < schedule.epochs:
                 state = {name: part.state_dict() for name, part in parts.items()}
-                with atomic(checkpoint) as scratch, scratch.open("wb") as file:
-                    torch.save(state | {"best": best, "history": history}, file)
+                _save(state | {"best": best, "history": history}, checkpoint)
                 saved_at = time.monotonic()
     return best, history
 
 
+def _save(state: dict[str, Any], checkpoint: Path) -> None:
+    """The state and its checksum. It goes through memory, because torch.save hides a full disk's error."""
+    torch.save(state, content := io.BytesIO())
+    with atomic(checkpoint) as scratch, scratch.open("wb") as file:
+        file.writelines([content.getbuffer(), xxhash.xxh3_128_digest(content.getbuffer())])
+
+
 def _resume(parts: dict[str, Any], checkpoint: Path) -> tuple[dict[str, Tensor], list[dict[str, float]]]:
     """A damaged checkpoint is as good as none: training from the start leads to the same result."""
-    try:
-        with zipfile.ZipFile(checkpoint) as archive:
-            if archive.testzip():
-                return {}, []
-    except (FileNotFoundError, zipfile.BadZipFile):
+    content = checkpoint.read_bytes() if checkpoint.exists() else b""
+    if xxhash.xxh3_128_digest(content[:-16]) != content[-16:]:
         return {}, []
-    state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    state = torch.load(io.BytesIO(content[:-16]), map_location="cpu", weights_only=True)
     for name, part in parts.items():
         part.load_state_dict(state[name])
     return state["best"], state["history"]

@@ -72,7 +72,7 @@ class Pixels:
     """How a photo becomes the network's input."""
 
     size: tuple[int, int]  # height, width
-    framing: str = "stretch"  # or "centre": the first paper's resize and centre crop
+    framing: str = "stretch"  # "centre": the first paper's resize and centre crop; "half": for a network that enlarges
     augment: str = "none"  # "flip", or "paper": random crop, flip and RandAugment
     normalise: str = "backbone"  # the backbone's own mean and deviation, or those of the training "photos"
     longest: int | None = None  # random crops come from cached photos of this size; None decodes the originals
@@ -82,7 +82,7 @@ class Pixels:
         whole = all(isinstance(side, Integral) and int(side) > 0 for side in sides)
         _require(self, "size", len(sides) == 2 and whole, "a side, or a height and a width, as in [112, 224]")
         object.__setattr__(self, "size", tuple(map(int, sides)))
-        _require_choice(self, "framing", "stretch", "centre")
+        _require_choice(self, "framing", "stretch", "centre", "half")
         _require_choice(self, "augment", "none", "flip", "paper")
         _require_choice(self, "normalise", "backbone", "photos")
         _require_count(self, "longest", 1, optional=True)
@@ -108,6 +108,11 @@ class Model:
             require_number(self, name, below=1)
         for name in ("warm_head", "mixed"):
             _require(self, name, getattr(self, name) in (True, False), "True or False")
+
+    @property
+    def standardised(self) -> bool:
+        """Whether the head reads standardised features, as it does wherever it must suit the pretrained ones."""
+        return self.tuned is not None or self.warm_head
 
     def resolved(self) -> dict[str, Any]:
         """The starting weights count by their content, not by their name or place."""

@@ -11,15 +11,14 @@ import pandas as pd
 from lib.data.domains import in_domain
 from lib.data.sides import lots
 from lib.data.steps import Degrade
-from lib.data.views import join
-from lib.training.hallucinating import Hallucination, Upscale, hallucinated
+from lib.training.hallucinating import Hallucination, Upscale
 from lib.training.inputs import Trunk
 from lib.training.joint import Joint
 from lib.training.objective import Objective
 from lib.training.presets import DINO_SMALL, RESNET18, TINY, WIDE, Preset
 from lib.training.recipe import Data, Model, Pixels, Recipe, Schedule
 
-STAGES = ("pretraining", "stage_one", "restoration", "joint", "locator")
+STAGES = ("pretraining", "stage_one", "tuning", "joint", "locator")
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,8 @@ class CrossDomainPreset:
     loss_layer: str
     stage_one: Schedule
     locator: Trunk  # whose channels find the parts
-    joint: Schedule
+    tuning: Preset  # trains every layer: the joint method and its controls. With no `steps`, two for each class
     joint_layer: str
-    copies: int = 8  # how often the joint method degrades each web photo
 
 
 def _adam(epochs: int, steps: int, rate: float, batch: int = 16) -> Schedule:
@@ -43,54 +41,53 @@ def _adam(epochs: int, steps: int, rate: float, batch: int = 16) -> Schedule:
 _SMOKE = _adam(2, 2, 1e-3, batch=4)
 # Section 5.2 of Lin et al.: 15,000 steps of 16 pairs at a constant rate.
 _LIN = Schedule(30, 16, 1e-4, decay=5e-4, optimiser="adam", final_rate=1, steps=500)
+_ALEXNET = Preset(Pixels((227, 227)), Model("alexnet"), _LIN)
 _LOCATOR = Trunk(Model(RESNET18), (224, 224), "layer3")
+_TUNING = Schedule(2, 16, 5e-4, decay=0, warmup=0.2, backbone_rate=0.1)
 CROSS_DOMAIN = {
     "smoke": CrossDomainPreset(
-        Preset(Pixels((32, 64)), replace(TINY, tuned=0, hidden=16), Schedule(2, 16, 1e-2, steps=4)),
-        Upscale(8, 1, residual=True),
-        _SMOKE,
-        TINY,
-        "pool",
-        _SMOKE,
-        Trunk(TINY, (64, 64), "layer3"),
-        _SMOKE,
-        "layer4",
-        1,
+        classifier=Preset(Pixels((32, 64)), replace(TINY, tuned=0, hidden=16), Schedule(2, 16, 1e-2, steps=4)),
+        upscale=Upscale(8, 1, residual=True),
+        pretraining=_SMOKE,
+        loss_network=TINY,
+        loss_layer="pool",
+        stage_one=_SMOKE,
+        locator=Trunk(TINY, (64, 64), "layer3"),
+        tuning=Preset(Pixels((32, 64)), replace(TINY, warm_head=True), _SMOKE),
+        joint_layer="layer4",
     ),
     "quick": CrossDomainPreset(
-        Preset(WIDE, Model(DINO_SMALL, tuned=0, hidden=512), Schedule(30, 64, 1e-3, warmup=1, steps=30)),
-        Upscale(32, 3, residual=True),
-        _adam(3, 100, 1e-3),
-        Model(RESNET18),
-        "pool",
-        _adam(4, 40, 3e-4),
-        _LOCATOR,
-        _adam(4, 80, 5e-4),
-        "block12",
+        classifier=Preset(WIDE, Model(DINO_SMALL, tuned=0, hidden=512), Schedule(30, 64, 1e-3, warmup=1, steps=30)),
+        upscale=Upscale(32, 3, residual=True),
+        pretraining=_adam(3, 50, 1e-3),
+        loss_network=Model(RESNET18),
+        loss_layer="pool",
+        stage_one=_adam(4, 30, 3e-4),
+        locator=_LOCATOR,
+        tuning=Preset(WIDE, Model(DINO_SMALL, warm_head=True), _TUNING),
+        joint_layer="block12",
     ),
     "full": CrossDomainPreset(
-        Preset(
-            Pixels((224, 224), augment="flip"), Model(RESNET18, hidden=512), Schedule(20, 64, 1e-3, warmup=1, steps=250)
-        ),
-        Upscale(64, 6, residual=True),
-        _adam(10, 500, 1e-3),
-        Model(RESNET18),
-        "pool",
-        _adam(10, 500, 3e-4),
-        _LOCATOR,
-        _adam(10, 500, 3e-4),
-        "layer4",
+        classifier=Preset(Pixels((224, 224)), Model(RESNET18, hidden=512), Schedule(20, 64, 1e-3, warmup=1, steps=250)),
+        upscale=Upscale(64, 6, residual=True),
+        pretraining=_adam(10, 500, 1e-3),
+        loss_network=Model(RESNET18),
+        loss_layer="pool",
+        stage_one=_adam(10, 500, 3e-4),
+        locator=_LOCATOR,
+        tuning=Preset(Pixels((224, 224)), Model(DINO_SMALL, warm_head=True), replace(_TUNING, epochs=10, batch=32)),
+        joint_layer="block12",
     ),
     "paper": CrossDomainPreset(
-        Preset(Pixels((227, 227)), Model("alexnet"), _LIN),
-        Upscale(56, 4, residual=False),
-        _LIN,
-        Model("alexnet"),
-        "fc6",
-        _LIN,
-        Trunk(Model("alexnet"), (227, 227), "conv5"),
-        _LIN,
-        "conv5",
+        classifier=_ALEXNET,
+        upscale=Upscale(56, 4, residual=False),
+        pretraining=_LIN,
+        loss_network=_ALEXNET.model,
+        loss_layer="fc6",
+        stage_one=_LIN,
+        locator=Trunk(_ALEXNET.model, (227, 227), "conv5"),
+        tuning=_ALEXNET,
+        joint_layer="conv5",
     ),
 }
 
@@ -148,18 +145,19 @@ class Stages:
         objective = Hallucination(self.pretraining, self.preset.loss_layer)
         return self._stage("stage_one", self.rows, self.preset.loss_network, objective, self.preset.stage_one)
 
-    def blind_cameras(self, widths: tuple[float, float]) -> tuple[Degrade, ...]:
-        """Degradations from none to harsh. All they know of the real cameras is how wide their photos are."""
-        copies = range(1, self.preset.copies + 1)
-        return tuple(
-            Degrade(widths, blur=(0, 1.6), noise=(0, 8), quality=(25, 90), light=0, copy=copy) for copy in copies
+    def tuned(self, view: pd.DataFrame) -> Recipe:
+        """A classifier of which every layer trains, for a number of steps that does not depend on the view."""
+        recipe = self.preset.tuning(Data(view, self.classes), self.seed)
+        return recipe.change(
+            **{"steps": recipe.schedule.steps or 2 * len(self.classes), **self.overrides.get("tuning", {})}
         )
 
     def joint(self, cameras: tuple[Degrade, ...]) -> Recipe:
-        """Learn to undo `cameras` pixel by pixel, fit a classifier behind that, then train the two together."""
-        preset = self.preset
-        upscale = replace(preset.upscale, cameras=cameras)
-        start = self._stage("restoration", self._web_with_validation, preset.loss_network, upscale, preset.pretraining)
-        classifier = self.classifier(join(hallucinated(self.surveillance, start), self.web))
-        objective = Joint(start, classifier, cameras, preset.joint_layer)
-        return self._stage("joint", self.rows, classifier.model, objective, preset.joint)
+        """The pre-trained hallucination network and the `tuned` classifier, trained as one on the same budget."""
+        objective = Joint(self.pretraining, cameras, self.preset.joint_layer)
+        return self.tuned(self.rows).change(objective=objective, framing="half", **self.overrides.get("joint", {}))
+
+
+def blind_cameras(widths: tuple[float, float], copies: int) -> tuple[Degrade, ...]:
+    """Degradations from slight to harsh. All that they know of the real cameras is how wide their photos are."""
+    return tuple(Degrade(widths, (0.2, 1.4), (0, 8), (25, 90), light=0.1, copy=copy + 1) for copy in range(copies))

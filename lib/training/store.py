@@ -15,6 +15,7 @@ from filelock import FileLock
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from lib.data.views import NetworkStep
 from lib.keys import describe, file_key, seed_of
 from lib.training.loop import fit
 from lib.training.recipe import Recipe
@@ -72,6 +73,17 @@ def trained_network(recipe: Recipe, workspace: Workspace) -> nn.Module:
         network = recipe.objective.network(recipe)
     network.load_state_dict(stored_run(recipe, workspace).weights())
     return network.to(workspace.device).eval()
+
+
+@dataclass(frozen=True)
+class RunStep(NetworkStep):
+    """A view's step through a finished run's network."""
+
+    recipe: Recipe
+
+    def weights_key(self, workspace: Workspace) -> str:
+        # On a GPU, or in another store, one recipe trains to other weights.
+        return stored_run(self.recipe, workspace).record["weights_checksum"]
 
 
 def train_one(recipe: Recipe, workspace: Workspace) -> None:

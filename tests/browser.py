@@ -1,0 +1,51 @@
+"""Real JupyterLab, started by `carstudy lab`, in headless Chromium."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium")
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@contextmanager
+def lab(folder):
+    """Yields a function that opens a notebook of `folder`, runs all its cells and returns the page."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token = secrets.token_hex(16)
+    private = {
+        f"JUPYTER{name}_DIR": str(folder / ".jupyter" / name) for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES")
+    }
+    options = [f"--port={port}", f"--ServerApp.root_dir={folder}", "--expose-app-in-browser", "--LabApp.news_url=None"]
+    options += [
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+    command = [sys.executable, "-m", "lib", "lab", "--no-browser", *options]
+    server = subprocess.Popen(
+        command, env=os.environ | private | {"JUPYTER_TOKEN": token}, stderr=subprocess.PIPE, text=True
+    )
+    try:
+        assert any("is running at" in line for line in server.stderr), "JupyterLab did not start"
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
+
+            def run_all(name, height=1500):
+                page = browser.new_page(viewport={"width": 1500, "height": height})
+                page.goto(f"http://127.0.0.1:{port}/doc/tree/{name}?token={token}")
+                expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible(timeout=90_000)
+                page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+                return page
+
+            yield run_all
+    finally:
+        server.terminate()
+        server.communicate(timeout=30)
