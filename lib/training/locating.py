@@ -55,7 +55,12 @@ class PartChoice:
 
     def save(self, path: Path) -> None:
         model = self.locator.model
-        network = {"backbone": model.backbone, "weights": model.weights, "size": self.locator.size}
+        network = {
+            "backbone": model.backbone,
+            "weights": model.weights,
+            "mixed": model.mixed,
+            "size": self.locator.size,
+        }
         choice = {"layer": self.locator.layer, "share": self.share, "channels": self.channels}
         with atomic(path) as scratch:
             scratch.write_text(json.dumps({"format": CHOICE_FORMAT, **network, **choice}, indent=1))
@@ -66,7 +71,8 @@ class PartChoice:
             saved = json.loads(path.read_bytes())
             if saved["format"] > CHOICE_FORMAT or not saved["channels"] or not 0 < saved["share"] <= 1:
                 raise ValueError("it needs format 1, at least one channel, and a share above 0 and up to 1")
-            locator = Trunk(Model(saved["backbone"], saved["weights"]), tuple(saved["size"]), saved["layer"])
+            model = Model(saved["backbone"], saved["weights"], mixed=saved["mixed"])
+            locator = Trunk(model, tuple(saved["size"]), saved["layer"])
             return cls(locator, {name: int(channel) for name, channel in saved["channels"].items()}, saved["share"])
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a choice of parts as the `parts` notebook saves it: {error}") from error

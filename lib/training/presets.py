@@ -49,10 +49,10 @@ OPEN_SET = {
 
 
 DINO_BASE = "vit_base_patch14_dinov2.lvd142m"
-_TUNING = Schedule(4, 32, 1e-3, warmup=0.3, backbone_rate=0.05, least_steps=10)
+_TUNING = Schedule(4, 32, 1e-3, warmup=0.3, backbone_rate=0.1, least_steps=10)
 RECOGNISER = {
     "smoke": OPEN_SET["smoke"],
-    "quick": Preset(WIDE, Model(DINO_BASE, tuned=3, drop_patches=0.5, warm_head=True), _TUNING),
+    "quick": Preset(Pixels((126, 252)), Model(DINO_BASE, tuned=3, drop_patches=0.5, warm_head=True), _TUNING),
     "full": Preset(
         Pixels((224, 448), augment="flip"), Model(DINO_BASE, tuned=6, warm_head=True), replace(_TUNING, epochs=10)
     ),
