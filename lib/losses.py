@@ -65,16 +65,16 @@ def contrastive_loss(first: Tensor, second: Tensor, same: Tensor, margin: float)
 
 
 def hallucination_loss(output_features: Tensor, web_features: Tensor) -> Tensor:
-    """L_H (Lin Eq. 1): ‖φ(output) − φ(web)‖², as a mean over elements so that the layer's width does not scale it."""
-    return _difference(output_features, web_features).square().mean()
+    """L_H (Lin Eq. 1): ‖φ(output) − φ(web)‖², summed over a pair's features and averaged over the batch."""
+    return _difference(output_features, web_features).square().sum() / len(web_features)
 
 
 def restoration_loss(low: Tensor, output: Tensor) -> Tensor:
-    """L_R (Lin Eq. 2): ‖low − P(output)‖², as a mean over elements.
+    """L_R (Lin Eq. 2): ‖low − P(output)‖², summed over a photo's values and averaged over the batch.
 
     P is a 2 × 2 max-pool of stride 2 without padding. It rounds up, so that 227 px gives 114.
     """
-    return _difference(low, F.max_pool2d(output, kernel_size=2, stride=2, ceil_mode=True)).square().mean()
+    return _difference(low, F.max_pool2d(output, kernel_size=2, stride=2, ceil_mode=True)).square().sum() / len(low)
 
 
 def fuse(whole: Tensor, part: Tensor, weight: float) -> Tensor:

@@ -44,7 +44,10 @@ class Study:
         self.overrides = self.parameters.get("overrides", {})
         self.catalog = self.read_catalog()
         self.show = self._record()
-        paragraph(f"{len(self.catalog):,} photos of {self.catalog['label'].nunique()} classes. {self.show.caption}.")
+        domains = " and ".join(sorted(set(self.catalog["domain"]), reverse=True))
+        paragraph(
+            f"{len(self.catalog):,} {domains} photos of {self.catalog['label'].nunique()} classes. {self.show.caption}."
+        )
 
     def read_source(self) -> pd.DataFrame:
         options = {name: self.parameters.get(name) or None for name in ("level", "track_pattern", "camera_pattern")}

@@ -62,13 +62,13 @@ def test_contrastive_loss_by_hand_with_a_finite_gradient_at_zero_distance():
     assert first.grad.isfinite().all()
 
 
-def test_hallucination_loss_is_a_mean_that_does_not_overflow_half_precision():
-    assert losses.hallucination_loss(tensor([[300.0, 2]]).half(), torch.zeros(1, 2).half()).item() == 45002
+def test_hallucination_loss_is_a_squared_norm_that_does_not_overflow_half_precision():
+    assert losses.hallucination_loss(tensor([[300.0, 2]]).half(), torch.zeros(1, 2).half()).item() == 90004
 
 
 def test_restoration_pools_by_maximum_and_rounds_up():
-    output = torch.arange(9.0).view(1, 1, 3, 3)
-    assert losses.restoration_loss(torch.zeros(1, 1, 2, 2), output).item() == (16 + 25 + 49 + 64) / 4
+    output = torch.arange(9.0).expand(2, 9).view(2, 1, 3, 3)
+    assert losses.restoration_loss(torch.zeros(2, 1, 2, 2), output).item() == 16 + 25 + 49 + 64
     assert losses.restoration_loss(torch.ones(1, 3, 114, 114), torch.ones(1, 3, 227, 227)).item() == 0
 
 

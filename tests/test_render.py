@@ -100,7 +100,7 @@ def test_circumstances_do_not_tell_the_class():
         ]
         for _, shots in dataset.plan(dataset.SIZES["standard"], 0)
     ]
-    assert np.shape(by_class) == (24, 42, 14)
+    assert np.shape(by_class) == (36, 34, 14)
     assert stats.kruskal(*np.array(by_class)).pvalue.min() > 0.01 / 14
 
 

@@ -94,10 +94,11 @@ def domain_scatter(web: Tensor, variants: Mapping[str, Tensor]) -> Figure:
 
 def confusion_bars(table: pd.DataFrame, methods: Sequence[str]) -> Figure:
     """Table 3: the accuracy of the most confused classes under each of `methods`."""
-    figure, (axis,) = panels(1, 1.6 + 0.4 * len(table))
+    figure, (axis,) = panels(1, 1.6 + 0.55 * len(table))
     for number, method in enumerate(methods):
         places = [line + 0.8 * (number + 0.5) / len(methods) - 0.4 for line in range(len(table))]
-        axis.barh(places, table[method], 0.8 / len(methods), label=method)
+        bars = axis.barh(places, table[method], 0.8 / len(methods), label=method)
+        axis.bar_label(bars, fmt="%.0f", padding=2, fontsize=7)
     names = [f"{name}\ntaken for {rival}" for name, rival in zip(table["class"], table["taken_for"], strict=True)]
     axis.set_yticks(range(len(table)), names, fontsize=8)
     axis.set(xlabel="accuracy (%)", xlim=(0, 100), ylim=(len(table) - 0.5, -0.5))

@@ -34,7 +34,6 @@ def confusion_map(confusion: Tensor, classes: Sequence[str]) -> Figure:
     sns.heatmap(
         confusion,
         cmap="rocket_r",
-        square=True,
         xticklabels=names,
         yticklabels=names,
         ax=axis,
@@ -47,7 +46,7 @@ def confusion_map(confusion: Tensor, classes: Sequence[str]) -> Figure:
 
 def alpha_curves(table: pd.DataFrame, paper: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     """Figure 3 above, and beneath it the change from no smoothing beside the paper's Table 2."""
-    figure = Figure((9.6, 6), layout="constrained")
+    figure = Figure((10.6, 6), layout="constrained")
     axes = figure.subplots(2, len(metrics), sharex=True)
     baseline, quoted_baseline = (rows[rows["method"] == "baseline"].iloc[0] for rows in (table, paper))
     for (level, change), metric in zip(axes.T, metrics, strict=True):
@@ -69,11 +68,12 @@ def alpha_curves(table: pd.DataFrame, paper: pd.DataFrame, metrics: Sequence[str
         level.set(title=f"{heading(metric)} (%)", xscale="log")
         change.set(xlabel="α")
         change.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+        change.tick_params("x", labelrotation=45)
         change.xaxis.set_minor_locator(NullLocator())
     axes[0, 0].set(ylabel="level, with 95% interval")
     axes[1, 0].set(ylabel="paired gain over no smoothing")
-    axes[0, 0].legend()
-    axes[1, 0].legend()
+    named = [axis.get_legend_handles_labels() for axis in axes[:, 0]]
+    figure.legend(named[0][0] + named[1][0], named[0][1] + named[1][1], loc="outside right center")
     return figure
 
 
@@ -127,7 +127,7 @@ def scaling_bars(table: pd.DataFrame) -> Figure:
     places = table.index + table["classes"].rank(method="dense")
     for axis, metric in zip(axes, METRICS, strict=False):
         for colour, (share, rows) in zip(
-            sns.color_palette("crest", total.nunique()), table.groupby(total), strict=True
+            sns.color_palette("colorblind", total.nunique()), table.groupby(total), strict=True
         ):
             axis.bar(places[rows.index], rows[metric], yerr=errors(rows, metric), color=colour, label=f"{share:g}%")
         axis.set_xticks(places, [f"{share:g}" for share in table["samples"]])

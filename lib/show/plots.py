@@ -17,10 +17,11 @@ sns.set_theme("paper", "whitegrid", "colorblind", font="DejaVu Sans", font_scale
 matplotlib.rcParams.update({"text.parse_math": False, "savefig.dpi": 100, "grid.color": "0.92"})
 COLOURS = sns.color_palette("colorblind")
 METHODS = {"baseline": "no smoothing", "ls": "LS", "kd_ls": "KD-LS", "logitnorm": "LogitNorm", "box3d": "3D box"}
+SCORES = {"msp": "MSP", "mls": "maximum logit", "gen": "GEN", "knn": "KNN", "costarr": "COSTARR"}
 
 
 def label(name: Any) -> str:
-    return METHODS.get(name, str(name).replace("_", " "))
+    return (METHODS | SCORES).get(name, str(name).replace("_", " ").replace("mahal", "Mahal"))
 
 
 def panels(count: int, height: float = 3.6, **options: Any) -> tuple[Figure, list[Axes]]:

@@ -23,14 +23,14 @@ def heading(column: str) -> str:
 
 
 def signed(interval: Interval) -> str:
-    return f"{interval.estimate:+.1f} ({interval.low:+.1f} to {interval.high:+.1f})"
+    return f"{interval.estimate:+z.1f} ({interval.low:+z.1f} to {interval.high:+z.1f})"
 
 
 def _cell(value: Any, column: str) -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, float):
-        return f"{value:g}" if column in ("alpha", "λ") else f"{value:.1f}"
+        return f"{value:g}" if column in ("alpha", "λ") else f"{value:z.1f}"
     return str(value)
 
 
@@ -44,7 +44,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         if f"{name}_low" in table:
             bounds = zip(cells, table[f"{name}_low"], table[f"{name}_high"], strict=True)
             cells = [
-                f"{cell} ({low:.1f} to {high:.1f})" if cell and pd.notna(low) else cell for cell, low, high in bounds
+                f"{cell} ({low:z.1f} to {high:z.1f})" if cell and pd.notna(low) else cell for cell, low, high in bounds
             ]
         columns[heading(name)] = cells
     return pd.DataFrame(columns)

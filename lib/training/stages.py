@@ -42,7 +42,7 @@ _SMOKE = _adam(2, 2, 1e-3, batch=4)
 # Section 5.2 of Lin et al.: 15,000 steps of 16 pairs at a constant rate.
 _LIN = Schedule(30, 16, 1e-4, decay=5e-4, optimiser="adam", final_rate=1, steps=500)
 _ALEXNET = Preset(Pixels((227, 227)), Model("alexnet"), _LIN)
-_LOCATOR = Trunk(Model(RESNET18), (224, 224), "layer3")
+_LOCATOR = Trunk(Model(RESNET18), (160, 320), "layer3")
 _TUNING = Schedule(3, 16, 5e-4, decay=0, warmup=0.2, backbone_rate=0.1)
 CROSS_DOMAIN = {
     "smoke": CrossDomainPreset(

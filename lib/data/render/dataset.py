@@ -21,15 +21,16 @@ TRUTH = "truth.json"
 
 
 class Size(NamedTuple):
-    """The number of makes, of web photos and tracks in a class, and of frames in a track."""
+    """The number of makes, of web photos and tracks in a class, of frames in a track, and of facelifts in a make."""
 
     makes: int
     web_photos: int
     tracks: int
     frames: int
+    facelifts: int
 
 
-SIZES = {"standard": Size(6, 32, 10, 3), "tiny": Size(2, 12, 6, 2)}
+SIZES = {"standard": Size(6, 26, 8, 3, 2), "tiny": Size(2, 12, 6, 2, 0)}
 
 
 def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
@@ -55,7 +56,7 @@ def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
 def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]]]:
     """Each class with its shots and their track ids. Shots are drawn without sight of the design."""
     rng = np.random.default_rng([seed, 1])
-    for number, design in enumerate(designs(size.makes, seed)):
+    for number, design in enumerate(designs(size.makes, seed, size.facelifts)):
         shots = [("", web_shot(rng)) for _ in range(size.web_photos)]
         for track in range(number * size.tracks, (number + 1) * size.tracks):
             shots += [(f"track {track}", shot) for shot in track_shots(rng, size.frames)]

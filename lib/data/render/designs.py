@@ -71,13 +71,14 @@ class Design:
     cladding: bool
 
 
-def designs(makes: int, seed: int) -> list[Design]:
-    """Four models for each of the first `makes` makes."""
+def designs(makes: int, seed: int, facelifts: int = 0) -> list[Design]:
+    """Four models for each of the first `makes` makes, and a second generation of the first `facelifts` of them."""
     rng = np.random.default_rng([seed, 0])
     found = []
     for number, make in enumerate(MAKES[:makes]):
         bodies = (SALOON, HATCHBACK, OFF_ROADER, ESTATE if number % 3 == 1 else COUPE)
-        for model, body in zip(make.models, bodies, strict=True):
+        models = list(zip(make.models, bodies, strict=True))
+        for model, body in models + [(f"{model} II", body) for model, body in models[:facelifts]]:
             longer, taller = rng.uniform(0.97, 1.03, 2)
             found.append(
                 Design(
