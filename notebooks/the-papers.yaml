@@ -95,179 +95,156 @@ architectures:
 claims:
   smoothing_raises_auroc:
     by: Wolf et al.
-    notebook: alpha_sweep
     claim: Label smoothing raises AUROC
     measure: AUROC of LS at the chosen α over no smoothing
     paper: "+2.7"
   too_much_smoothing_harms:
     by: Wolf et al.
-    notebook: alpha_sweep
     claim: Too large an α harms AUROC
     measure: AUROC of LS at the chosen α over LS at the largest α
     paper: "+11.6"
   a_tenth_is_too_much:
     by: Wolf et al.
-    notebook: alpha_sweep
     claim: α = 0.1 is worse than no smoothing
     measure: AUROC of no smoothing over LS at 0.1
     paper: "+8.9"
   kd_ls_beats_no_smoothing:
     by: Wolf et al.
-    notebook: alpha_sweep
     claim: KD-LS beats no smoothing
     measure: OSCR of KD-LS at the chosen α over no smoothing
     paper: "+2.4"
   kd_ls_beats_ls:
     by: Wolf et al.
-    notebook: alpha_sweep
     claim: KD-LS beats LS
     measure: OSCR of KD-LS over LS, each at its chosen α
     paper: "+0.4"
   kd_ls_raises_f1:
     by: Wolf et al.
-    notebook: alpha_sweep
     claim: KD-LS classifies better than LS
     measure: F1 of KD-LS over LS, each at its chosen α
     paper: "+1.0"
   kd_ls_beats_mls:
     by: Wolf et al.
-    notebook: open_set_scores
     claim: KD-LS beats the maximum logit
     measure: OSCR of KD-LS over LS scored by the maximum logit
     paper: "+0.5 web, +1.4 surveillance"
   kd_ls_beats_energy:
     by: Wolf et al.
-    notebook: open_set_scores
     claim: KD-LS beats the energy score
     measure: OSCR of KD-LS over LS scored by energy
     paper: "+0.9 web, +1.7 surveillance"
   kd_ls_beats_logitnorm:
     by: Wolf et al.
-    notebook: open_set_scores
     claim: KD-LS beats LogitNorm
     measure: OSCR of KD-LS over LogitNorm
     paper: "+6.6 web, +0.4 surveillance"
   f1_and_auroc_go_together:
     by: Wolf et al.
-    notebook: architectures
     claim: F1 and AUROC go together
     measure: AUROC gained with ten points of validation F1, across backbones
     paper: a strong correlation
   api_net_raises_auroc:
     by: Wolf et al.
-    notebook: architectures
     claim: API-Net is good at rejecting unknowns
     measure: AUROC of API-Net over its backbone alone
     paper: above the fitted line
   more_classes_lower_f1:
     by: Wolf et al.
-    notebook: scaling
     claim: "Hypothesis 1: more classes lower F1"
     measure: F1 with the fewest classes over F1 with all
     paper: rejected, unless samples are few
   more_classes_raise_auroc:
     by: Wolf et al.
-    notebook: scaling
     claim: "Hypothesis 2: more classes raise AUROC"
     measure: AUROC with all classes over AUROC with the fewest
     paper: rejected
   samples_matter_more:
     by: Wolf et al.
-    notebook: scaling
     claim: Samples matter more than classes
     measure: The effect of samples on AUROC over the size of the effect of classes
     paper: by far
   restoration_keeps_colour:
     by: Lin et al.
-    notebook: hallucination
     claim: L_R keeps the colour that L_H alone loses
     measure: Percent of the input's colour kept with L_H + L_R over L_H alone
     paper: L_H alone tends to grey
   hallucination_aligns_domains:
     by: Lin et al.
-    notebook: hallucination
     claim: Hallucination brings the domains together
     measure: Percent of L_H removed on test photos, from the bicubic enlargement's
     paper: shown in pictures
   hallucination_beats_target:
     by: Lin et al.
-    notebook: cross_domain
     claim: Hallucination beats training on the target
     measure: Accuracy of hallucination over target only
     paper: "+5.1 medium, +5.9 hard"
   hallucination_beats_source_target:
     by: Lin et al.
-    notebook: cross_domain
     claim: Hallucination beats training on both domains
     measure: Accuracy of hallucination over source and target
     paper: "+6.9 medium, +4.1 hard"
   hallucination_beats_siamese:
     by: Lin et al.
-    notebook: cross_domain
     claim: Hallucination beats the Siamese network
     measure: Accuracy of hallucination over Siamese
     paper: "+2.0 medium, +0.5 hard"
   hallucination_beats_two_stream:
     by: Lin et al.
-    notebook: cross_domain
     claim: Hallucination beats the two-stream network
     measure: Accuracy of hallucination over two-stream
     paper: "+1.6 medium, +1.0 hard"
   two_stream_beats_siamese:
     by: Lin et al.
-    notebook: cross_domain
     claim: Separate weights beat shared ones
     measure: Accuracy of two-stream over Siamese
     paper: "+0.4 medium, -0.5 hard"
   fusion_beats_hallucination:
     by: Lin et al.
-    notebook: cross_domain
     claim: Parts add to the whole
     measure: Accuracy of fusion over hallucination
     paper: "+0.8 on both"
   fusion_beats_box3d:
     by: Lin et al.
-    notebook: cross_domain
     claim: Fusion beats the 3D box
     measure: Accuracy of fusion over the 3D box
     paper: "+1.5 medium, +0.5 hard"
   hallucination_beats_bicubic:
     by: carstudy
-    notebook: cross_domain
     claim: Hallucination beats plain enlargement
     measure: Accuracy of hallucination over bicubic
   hallucination_beats_pretrained:
     by: carstudy
-    notebook: cross_domain
     claim: Stage one adds to pre-training
     measure: Accuracy of hallucination over pre-training alone
   hallucination_beats_degraded_web:
     by: carstudy
-    notebook: cross_domain
     claim: Hallucination beats degrading the web photos
     measure: Accuracy of hallucination over degraded web photos
+  matched_beats_hallucination:
+    by: carstudy
+    claim: The loss network should be the classifier's own backbone
+    measure: Accuracy with it as the loss network over accuracy with ResNet-18
+  matched_beats_target:
+    by: carstudy
+    claim: With that loss network, hallucination beats the target
+    measure: Accuracy with the classifier's backbone as the loss network over target only
   parts_are_true_parts:
     by: carstudy
-    notebook: parts
     claim: Automatic parts hit true parts twice as often as chance
     measure: Percent of peaks on a true part over twice that of random points on the car
   hallucination_helps_rejection:
     by: carstudy
-    notebook: open_set_surveillance
     claim: The paper's hallucination helps to reject unknowns
     measure: OSCR with it over OSCR without, both with KD-LS
   joint_helps_rejection:
     by: carstudy
-    notebook: open_set_surveillance
     claim: Joint training helps to reject unknowns
     measure: OSCR of the joint method over source and target
   joint_beats_degraded_web:
     by: carstudy
-    notebook: open_set_surveillance
     claim: Joint training beats degrading the web photos
     measure: Accuracy of the joint method over degraded web photos
   joint_closes_half_the_gap:
     by: carstudy
-    notebook: open_set_surveillance
     claim: Joint training closes half the gap to clean photos
     measure: Accuracy of the joint method over the midpoint of source and target and the ceiling

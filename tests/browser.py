@@ -24,7 +24,7 @@ def lab(folder):
     private = {
         f"JUPYTER{name}_DIR": str(folder / ".jupyter" / name) for name in ("_CONFIG", "_RUNTIME", "LAB_WORKSPACES")
     }
-    options = [f"--port={port}", f"--ServerApp.root_dir={folder}", "--expose-app-in-browser", "--LabApp.news_url=None"]
+    options = [f"--port={port}", f"--ServerApp.root_dir={folder}", "--LabApp.news_url=None"]
     options += [
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",
@@ -42,7 +42,9 @@ def lab(folder):
                 page = browser.new_page(viewport={"width": 1500, "height": height})
                 page.goto(f"http://127.0.0.1:{port}/doc/tree/{name}?token={token}")
                 expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible(timeout=90_000)
-                page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+                page.wait_for_load_state("networkidle")
+                page.get_by_role("menuitem", name="Run", exact=True).click()
+                page.locator(".lm-Menu-itemLabel").get_by_text("Run All Cells", exact=True).click()
                 return page
 
             yield run_all
