@@ -59,7 +59,13 @@ class CrossDomainStudy(Study):
     def simulator(self) -> Degrade:
         ranges = self.parameters.get("simulator", {})
         one_of("simulator", list(ranges), fields_of(Degrade()))
-        return Degrade(**{name: tuple(value) if isinstance(value, list) else value for name, value in ranges.items()})
+        for name, value in ranges.items():
+            pair = isinstance(value, list | tuple) and len(value) == 2 and 0 <= value[0] <= value[1]
+            if isinstance(getattr(Degrade, name), tuple) and not pair:
+                raise ValueError(
+                    f"The simulator's `{name}` is a range, such as {list(getattr(Degrade, name))}, not {value!r}."
+                )
+        return Degrade(**ranges)
 
     @property
     def simulated(self) -> bool:
@@ -112,7 +118,7 @@ class CrossDomainStudy(Study):
 
     def control_camera(self, stages: Stages, copy: int = 1) -> Degrade:
         """What degrades web photos for the control. On simulated data it is told the simulator's own settings."""
-        return replace(self.simulator, copy=copy, **{} if self.simulated else {"width": self.widths(stages)})
+        return replace(self.simulator, copy=copy, width=self.simulator.width if self.simulated else self.widths(stages))
 
     def probabilities(self, each: Arm, rows: pd.DataFrame | None = None) -> Tensor:
         return self.outputs(each.recipe, each.test if rows is None else rows).logits.double().softmax(1)

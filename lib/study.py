@@ -31,7 +31,9 @@ class Study:
 
     def __init__(self, notebook: str, parameters: Mapping[str, Any]) -> None:
         self.notebook = notebook
-        self.parameters = {name: str(value) if isinstance(value, Path) else value for name, value in parameters.items()}
+        self.parameters: dict[str, Any] = {
+            name: str(value) if isinstance(value, Path) else value for name, value in parameters.items()
+        }
         self.out = Path(self.parameters.get("out") or default_out()).expanduser().absolute()
         self.workspace = Workspace.at(self.out, self.parameters.get("device", "auto"))
         self.preset = preset_name(self.parameters.get("preset", "auto"), self.workspace.device)

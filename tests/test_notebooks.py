@@ -65,7 +65,9 @@ def test_the_report_judges_every_claim_and_needs_no_other_file(out):
     assert len(verdicts) == len(papers()["claims"])
     # The built-in set has no undegraded twins, and smoke's loss network is its classifier's backbone already.
     skipped = ["matched_beats_hallucination", "matched_beats_target", "joint_closes_half_the_gap"]
-    assert verdicts.query("verdict == 'not run'").claim.tolist() == [papers()["claims"][name]["claim"] for name in skipped]
+    assert verdicts.query("verdict == 'not run'").claim.tolist() == [
+        papers()["claims"][name]["claim"] for name in skipped
+    ]
     assert verdicts.run.dropna().str.endswith("proxy").all()
     page = (out / "report.html").read_text()
     assert page.count("src=") == page.count('src="data:') > 20

@@ -86,7 +86,8 @@ def domain_scatter(web: Tensor, variants: Mapping[str, Tensor]) -> Figure:
     figure, axes = panels(len(variants), 3.4, sharex=True, sharey=True)
     for axis, (name, features) in zip(axes, variants.items(), strict=True):
         for domain, points in (("web", web), ("surveillance", features)):
-            axis.scatter(*((points - centre) @ plane).T, s=8, alpha=0.6, label=domain, rasterized=True)
+            x, y = ((points - centre) @ plane).T
+            axis.scatter(x, y, s=8, alpha=0.6, label=domain, rasterized=True)
         axis.set(title=name, xticks=[], yticks=[])
     axes[0].legend()
     return figure

@@ -70,7 +70,7 @@ def class_counts(catalog: pd.DataFrame) -> Figure:
     for domain, rows in catalog.groupby("domain"):
         counts = rows["label"].value_counts().to_numpy()
         sizes.stairs(counts, np.arange(len(counts) + 1), fill=True, alpha=0.6, label=domain)
-        widths.hist(rows["width"], 30, (0, 1.05 * catalog["width"].max()), alpha=0.6, label=domain)
+        widths.hist(rows["width"], 30, range=(0, 1.05 * catalog["width"].max()), alpha=0.6, label=domain)
     sizes.set(xlabel="classes, largest first", ylabel="photos")
     widths.set(xlabel="width of the file (px)", ylabel="photos")
     widths.legend()
@@ -83,7 +83,7 @@ def histograms(table: pd.DataFrame, value: str, hue: str, panel: str) -> Figure:
     for axis, (title, rows) in zip(axes, groups, strict=True):
         # A few far outliers would squeeze everything else into one bin.
         low, high = rows[value].quantile([0.005, 0.995])
-        bins = np.linspace(low, max(high, low + 1e-6), 31)
+        bins = np.linspace(low, max(high, low + 1e-6), 31).tolist()
         for name, part in rows.groupby(hue):
             axis.hist(part[value].clip(low, high), bins, density=True, alpha=0.55, label=label(name))
         axis.set(title=label(title), xlabel=value, yticks=[])
