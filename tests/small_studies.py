@@ -1,11 +1,14 @@
 """A few made-up photos, and the smallest recipes on them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from PIL import Image
 
 from lib.data.catalog import load_catalog
 from lib.data.splits import split_catalog
+from lib.data.views import PhotoStep
 from lib.training.presets import OPEN_SET
 from lib.training.recipe import Data
 from lib.workspace import Workspace
@@ -37,3 +40,9 @@ def recipe_of(split, preset="smoke", **settings):
 
 def workspace_in(folder, device="cpu"):
     return Workspace(folder / "runs", torch.device(device), folder / "cache")
+
+
+@dataclass(frozen=True)
+class Mirror(PhotoStep):
+    def __call__(self, photo, row):
+        return photo.flip(-1)

@@ -106,22 +106,21 @@ def test_half_the_photos_are_mirrored(device):
     assert mirrored.float().mean().item() == pytest.approx(0.5, abs=0.03)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("shape", "box"), [((50, 200), (66, 0, 133, 50)), ((200, 60), (0, 60, 60, 140)), ((1, 1), (0, 0, 1, 1))]
 )
-def test_a_crop_that_cannot_fit_is_central_and_resized_as_pillow_does(shape, box, device):
+def test_a_crop_that_cannot_fit_is_central_and_resized_as_pillow_does(shape, box):
     photo = torch.randint(64, 192, (3, *shape), generator=seeded(), dtype=torch.uint8)
-    result = random_crops([photo], (24, 32), seeded(), device, scale=(1, 1))
+    result = random_crops([photo], (24, 32), seeded(), scale=(1, 1))
     expected = pil_to_tensor(to_pil_image(photo).crop(box).resize((32, 24), Image.BICUBIC))
-    assert (result.dtype, result.device.type) == (torch.uint8, device)
+    assert result.dtype == torch.uint8
     assert (result[0].cpu().int() - expected).abs().max() <= 1
 
 
 def test_crop_boxes_are_distributed_as_torchvisions(monkeypatch):
     monkeypatch.setattr(augment, "_resize", lambda crops, _: crops)
     photo = torch.zeros(3, 142, 200, dtype=torch.uint8)
-    crops = random_crops([photo] * 1500, (8, 8), seeded(), "cpu")
+    crops = random_crops([photo] * 1500, (8, 8), seeded())
     ours = np.array([(*divmod(crop.storage_offset(), 200), *crop.shape[1:]) for crop in crops])
     torch.manual_seed(1)
     theirs = np.array([RandomResizedCrop.get_params(photo, (0.08, 1), (3 / 4, 4 / 3)) for _ in crops])
@@ -129,17 +128,10 @@ def test_crop_boxes_are_distributed_as_torchvisions(monkeypatch):
     assert ks_2samp(ours[:, 2] / ours[:, 3], theirs[:, 2] / theirs[:, 3]).pvalue > 0.01
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_one_transfer_carries_crops_in_either_memory_order(device):
-    interleaved = picture(30, 50).permute(1, 2, 0).contiguous().permute(2, 0, 1)
-    crops = [picture(40, 20)[:, 3:30, 2:9], interleaved[:, 5:20, 7:44], interleaved[:, :1, :1]]
-    for sent, crop in zip(augment._upload_as_floats(crops, torch.device(device)), crops, strict=True):
-        assert torch.equal(sent.cpu(), crop.float())
-
-
 def whole_pipeline(device, seed=0):
     generator = seeded(seed)
-    batch = random_crops([picture(30 + row, 90 - row, row) for row in range(30)], (16, 24), generator, device)
+    batch = random_crops([picture(30 + row, 90 - row, row) for row in range(30)], (16, 24), generator)
+    batch = augment._upload(batch, torch.device(device))
     batch = rand_augment(random_flip(batch, generator), generator, FILL)
     return apply_operations(batch, OPERATIONS * 2, [1, -1] * 15, FILL)
 
@@ -167,6 +159,6 @@ def test_the_host_never_waits_for_cuda():
 
 def test_bad_settings_are_refused():
     with pytest.raises(ValueError, match="crop scale"):
-        random_crops([picture(8, 8)], (4, 4), seeded(), "cpu", scale=(0.9, 0.1))
+        random_crops([picture(8, 8)], (4, 4), seeded(), scale=(0.9, 0.1))
     with pytest.raises(ValueError, match="no operation 'blur'"):
         apply_operations(picture(8, 8)[None], ["blur"], [1], FILL)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import Generator, nn
 
-from lib.data.steps import CentreCrop, Mirror, Resize
+from lib.data.steps import CentreCrop, Resize
 from lib.data.views import arrays, derive
 from lib.models.backbones import create_backbone
 from lib.models.classifier import Classifier
@@ -18,7 +18,7 @@ from lib.training.open_set import DistilledSmoothing, LabelSmoothing, LogitNorm
 from lib.training.presets import OPEN_SET
 from lib.training.recipe import Pixels, Schedule
 from lib.training.store import stored_run, trained_network
-from tests.small_studies import class_folders, recipe_of, split_of, workspace_in
+from tests.small_studies import Mirror, class_folders, recipe_of, split_of, workspace_in
 
 
 @pytest.fixture(scope="module")

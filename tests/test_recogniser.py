@@ -16,7 +16,6 @@ from lib.cli import main
 from lib.data import detect
 from lib.data.catalog import load_catalog
 from lib.data.photos import read_photo
-from lib.data.steps import Mirror
 from lib.data.views import derive
 from lib.recogniser import Recogniser, fit, fitting, from_run
 from lib.scores import Gaussians
@@ -24,7 +23,7 @@ from lib.training.classification import outputs
 from lib.training.hallucinating import Upscale, hallucinated
 from lib.training.recipe import Data
 from tests.pictures import save
-from tests.small_studies import AWKWARD_NAMES, class_folders, recipe_of, split_of, tinted, workspace_in
+from tests.small_studies import AWKWARD_NAMES, Mirror, class_folders, recipe_of, split_of, tinted, workspace_in
 
 ROUNDING = 0.05  # a score is the difference of two float32 squared distances, here of about 20,000
 

@@ -41,10 +41,9 @@ def random_crops(
     photos: Sequence[Tensor],
     size: tuple[int, int],
     generator: torch.Generator,
-    device: torch.device | str,
     scale: tuple[float, float] = (0.08, 1.0),
 ) -> Tensor:
-    """RandomResizedCrop: uint8 CPU photos of any sizes become one uint8 batch of `size` (height, width) on `device`.
+    """RandomResizedCrop: uint8 CPU photos of any sizes become one uint8 batch of `size` (height, width).
 
     A crop covers a share of its photo's area drawn from `scale`, and is resized by antialiased bicubic interpolation.
     """
@@ -52,9 +51,7 @@ def random_crops(
         raise ValueError(f"The crop scale is {scale}. Give two shares of the area, with 0 < least <= most <= 1.")
     draws = torch.rand(len(photos), CROP_ATTEMPTS, 4, generator=generator).tolist()
     crops = [_crop(photo, attempts, scale) for photo, attempts in zip(photos, draws, strict=True)]
-    if torch.device(device).type == "cpu":
-        return _resize(crops, size)
-    return _to_bytes(_resize(_upload_as_floats(crops, torch.device(device)), size))
+    return _resize(crops, size)
 
 
 def random_flip(batch: Tensor, generator: torch.Generator) -> Tensor:
@@ -120,22 +117,6 @@ def _resize(crops: Sequence[Tensor], size: tuple[int, int]) -> Tensor:
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Only a copy from pinned memory is sure to leave the host free."""
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
-
-
-def _upload_as_floats(crops: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    """Send only the cropped bytes, in one transfer. Each keeps its memory order, so the host copies whole rows."""
-    lengths = [crop.numel() for crop in crops]
-
-    def unpacked(flat: Tensor) -> list[Tensor]:
-        return [
-            piece.view(*crop.shape[1:], 3).permute(2, 0, 1) if crop.stride(0) == 1 else piece.view(crop.shape)
-            for piece, crop in zip(flat.split(lengths), crops, strict=True)
-        ]
-
-    packed = torch.empty(sum(lengths), dtype=torch.uint8, pin_memory=device.type == "cuda")
-    for slot, crop in zip(unpacked(packed), crops, strict=True):
-        slot.copy_(crop)
-    return unpacked(packed.to(device, non_blocking=True).float())
 
 
 def _to_bytes(values: Tensor) -> Tensor:

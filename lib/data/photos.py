@@ -58,7 +58,8 @@ def read_photo(
             image, _ = decode(file, box, at_least)
         except ValueError as error:
             raise ValueError(f"{'The photo' if isinstance(source, bytes) else source}: {error}") from error
-    return torch.from_numpy(np.asarray(image).transpose(2, 0, 1).copy())
+    # The colours stay interleaved in memory, which spares a copy here and another in each resize.
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
 def decode(

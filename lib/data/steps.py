@@ -61,12 +61,6 @@ class Shrink(PhotoStep):
 
 
 @dataclass(frozen=True)
-class Mirror(PhotoStep):
-    def __call__(self, photo: Tensor, row: Any) -> Tensor:
-        return photo.flip(-1)
-
-
-@dataclass(frozen=True)
 class Moments(PhotoStep):
     """Each colour's mean and mean square, on a scale of 0 to 1."""
 

@@ -12,7 +12,6 @@ from lib.data.views import Arrays
 
 Batch = dict[str, Tensor]  # a role's arrays under its name, and its columns as `<role>_<column>`
 Draw = dict[str, Tensor]  # row positions, by role
-CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -23,10 +22,11 @@ class Role:
     size: tuple[int, int] = (0, 0)  # of random crops
     fill: tuple[int, int, int] = (124, 116, 104)  # what a rotation or a shift uncovers
 
-    def load(self, positions: Tensor, generator: Generator) -> Tensor:
-        """The host's share of the work, which runs ahead in threads."""
+    def load(self, positions: Tensor, generator: Generator, decoders: int) -> Tensor:
+        """The host's share of the work."""
         if self.augment == "paper":
-            return random_crops([self.arrays[at] for at in positions.tolist()], self.size, generator, CPU)
+            photos = list(prefetched(self.arrays.__getitem__, positions.tolist(), decoders))
+            return random_crops(photos, self.size, generator)
         return self.arrays.stack(positions)
 
     def finish(self, inputs: Tensor, generator: Generator) -> Tensor:
@@ -49,18 +49,21 @@ class Feed:
         generator = Generator().manual_seed(seed)
         draws = self.sampler(generator)
         seeds = torch.randint(2**62, (len(draws),), generator=generator).tolist()
+        # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
+        loaders = loader_threads(device)
+        decoders = 0 if loaders else torch.get_num_threads()
 
         def load(step: int) -> tuple[Batch, Generator]:
             own, batch = Generator().manual_seed(seeds[step]), {}
             for name, positions in draws[step].items():
                 role = self.roles[name]
-                batch[name] = role.load(positions, own)
+                batch[name] = role.load(positions, own, decoders)
                 batch |= {f"{name}_{column}": values[positions] for column, values in role.columns.items()}
             return (
                 {name: value.pin_memory() for name, value in batch.items()} if device.type == "cuda" else batch
             ), own
 
-        for batch, own in prefetched(load, range(len(draws)), loader_threads(device)):
+        for batch, own in prefetched(load, range(len(draws)), loaders):
             batch = {name: value.to(device, non_blocking=device.type == "cuda") for name, value in batch.items()}
             yield batch | {name: role.finish(batch[name], own) for name, role in self.roles.items()}
 
