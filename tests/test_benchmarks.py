@@ -114,7 +114,7 @@ def test_commands(monkeypatch, capsys):
         return measuring.carstudy(*arguments) if arguments == ("--help",) else cli.main(list(map(str, arguments)))
 
     monkeypatch.setattr(commands, "carstudy", sparing_the_imports)
-    assert measured(commands.run(3, "test_vit", 1)) == ["carstudy --help", "carstudy predict, 3 photos"]
+    assert measured(commands.run(3, "test_resnet", 1)) == ["carstudy --help", "carstudy predict, 3 photos"]
     assert capsys.readouterr().out.count(".jpg,") == 3
 
 
