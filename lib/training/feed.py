@@ -59,9 +59,10 @@ class Feed:
                 role = self.roles[name]
                 batch[name] = role.load(positions, own, decoders)
                 batch |= {f"{name}_{column}": values[positions] for column, values in role.columns.items()}
-            return (
-                {name: value.pin_memory() for name, value in batch.items()} if device.type == "cuda" else batch
-            ), own
+            if device.type == "cuda":
+                with torch.cuda.device(device):  # a new thread would otherwise open a context on card 0
+                    batch = {name: value.pin_memory() for name, value in batch.items()}
+            return batch, own
 
         for batch, own in prefetched(load, range(len(draws)), loaders):
             batch = {name: value.to(device, non_blocking=device.type == "cuda") for name, value in batch.items()}

@@ -61,6 +61,7 @@ def make_optimiser(task: nn.Module, schedule: Schedule) -> torch.optim.Optimizer
 
 def compiled(loss: Loss) -> Loss:
     """`loss` under torch.compile with CUDA graphs, or unchanged from the moment that compiling fails."""
+    torch.compiler.reset()  # each arm of a sweep would count against the limit of eight recompilations
     current: Loss = torch.compile(loss, mode="reduce-overhead", dynamic=False)
 
     def attempt(batch: Batch) -> dict[str, Tensor]:
@@ -83,6 +84,8 @@ class Stepper:
 
     def __init__(self, task: Task, schedule: Schedule, steps: int, device: torch.device) -> None:
         self.task, self.schedule, self.steps, self.device = task, schedule, steps, device
+        if device.type == "cuda":
+            task.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = make_optimiser(task, schedule)
         self.scaler = torch.amp.GradScaler(enabled=task.mixed and half_type(device) == torch.float16)
         worth_it = device.type == "cuda" and task.mixed and schedule.epochs * steps >= COMPILE_STEPS
@@ -108,7 +111,7 @@ def fit(
     stepper = Stepper(task.to(device), schedule, steps, device)
     parts: dict[str, Any] = {"task": task, "optimiser": stepper.optimiser, "scaler": stepper.scaler}
     best, history = _resume(parts, checkpoint)
-    saved_at = time.monotonic()
+    save_after = time.monotonic() + CHECKPOINT_SECONDS
     progress = tqdm(total=schedule.epochs * steps, initial=len(history) * steps, unit="step", leave=False, delay=2)
     with progress, torch.backends.cudnn.flags(enabled=True, benchmark=True):
         for epoch in range(len(history), schedule.epochs):
@@ -135,10 +138,11 @@ def fit(
                 best = {name: value.detach().clone() for name, value in task.network.state_dict().items()}
             history.append({"epoch": epoch + 1, **row, "validation": figure})
             progress.set_postfix(validation=f"{figure:.3f}", refresh=False)
-            if time.monotonic() - saved_at >= CHECKPOINT_SECONDS and epoch + 1 < schedule.epochs:
+            if (now := time.monotonic()) >= save_after and epoch + 1 < schedule.epochs:
                 state = {name: part.state_dict() for name, part in parts.items()}
                 _save(state | {"best": best, "history": history}, checkpoint)
-                saved_at = time.monotonic()
+                # A large model on a slow disk spends at most a twentieth of its time saving.
+                save_after = now + CHECKPOINT_SECONDS * max(1, 2 * (time.monotonic() - now))
     return best, history
 
 
