@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import yaml
 
@@ -19,7 +19,7 @@ LAST = "results"  # the notebook that reads what the others wrote
 RESERVED = ("runs", "failed", "earlier")  # folders of `out` with a meaning of their own
 _INPUT = re.compile(r"\$\{(\w+)\}")
 # A value is text, or a list or mapping of a YAML file that becomes text once its inputs are filled in.
-Value = str | yaml.Node
+Value: TypeAlias = str | yaml.Node
 
 
 @dataclass(frozen=True)
