@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no other file."""
 
 import base64
+import io
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from lib.files import atomic
 from lib.show.plots import COLOURS, errors, panels
 from lib.show.record import papers
 from lib.show.results import Results
-from lib.show.sheets import as_jpeg
 from lib.show.tables import as_html
 
 VERDICT_COLOURS = {"holds": COLOURS[2], "fails": COLOURS[3], "inconclusive": COLOURS[7]}
@@ -38,13 +38,11 @@ def _embedded(folder: Path, name: str, item: dict[str, Any]) -> dict[str, Any]:
         return item | {"html": as_html(pd.DataFrame(item["rows"]))}
     if item["kind"] == "claim":
         return item | papers()["claims"].get(name, {"claim": name})
-    if item["kind"] == "figure":
-        return item | {
-            "uri": "data:image/png;base64," + base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-        }
-    if item["kind"] == "photos":
+    if item["kind"] in ("figure", "photos"):
         with Image.open(folder / f"{name}.png") as image:
-            return item | {"uri": "data:image/jpeg;base64," + base64.b64encode(as_jpeg(image)).decode()}
+            # As WebP the figures take a third of the room, which keeps the page small enough to send.
+            image.save(content := io.BytesIO(), "WEBP", quality=85)
+        return item | {"uri": "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()}
     return item
 
 
