@@ -172,7 +172,7 @@ claims:
     by: Lin et al.
     claim: Hallucination brings the domains together
     measure: Percent of L_H removed on test photos, from the bicubic enlargement's
-    paper: shown in pictures
+    paper: stated
   hallucination_beats_target:
     by: Lin et al.
     claim: Hallucination beats training on the target
