@@ -87,6 +87,15 @@ def test_decay_spares_biases_norms_and_embeddings(name, factor):
     torch.testing.assert_close(parameter, torch.full_like(parameter, factor))
 
 
+def test_rates_fall_by_layer_from_the_top():
+    network = Classifier(create_backbone("test_resnet", (32, 32), None), 96, 2, standardise=False)
+    optimiser = make_optimiser(network, Schedule(1, 1, 8, backbone_rate=0.5, layer_decay=0.5))
+    peak = {parameter: group["peak"] for group in optimiser.param_groups for parameter in group["params"]}
+    layers = [network.backbone.stem, *(network.backbone.get_submodule(f"layer{at}") for at in (1, 2, 3, 4))]
+    rates = [{peak[parameter] for parameter in layer.parameters()} for layer in [*layers, network.head]]
+    assert rates == [{0.25}, {0.5}, {1}, {2}, {4}, {8}]
+
+
 @given(st.integers(1, 40), st.integers(1, 12), st.integers(1, 9), st.integers(0, 99))
 def test_shuffled_batches_are_full_and_use_rows_evenly(count, batch, steps, seed):
     batches = shuffled(count, batch, steps, Generator().manual_seed(seed))

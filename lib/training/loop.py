@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -48,12 +49,16 @@ def rate_share(step: int, steps: int, schedule: Schedule) -> float:
 
 
 def make_optimiser(task: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    trained = {name: parameter for name, parameter in task.named_parameters() if parameter.requires_grad}
+    layer_of = {name: found[1] for name in trained if (found := re.search(r"\bbackbone\.(\w+)", name))}
+    from_the_top = list(dict.fromkeys(layer_of.values()))[::-1]
     groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in task.named_parameters():
-        if parameter.requires_grad:
-            peak = schedule.rate * (schedule.backbone_rate if "backbone" in name.split(".") else 1)
-            undecayed = parameter.ndim <= 1 or any(word in name for word in UNDECAYED)
-            groups.setdefault((peak, 0 if undecayed else schedule.decay), []).append(parameter)
+    for name, parameter in trained.items():
+        peak = schedule.rate
+        if name in layer_of:
+            peak *= schedule.backbone_rate * schedule.layer_decay ** from_the_top.index(layer_of[name])
+        undecayed = parameter.ndim <= 1 or any(word in name for word in UNDECAYED)
+        groups.setdefault((peak, 0 if undecayed else schedule.decay), []).append(parameter)
     kind = torch.optim.AdamW if schedule.optimiser == "adamw" else torch.optim.Adam
     settings = [{"params": group, "peak": peak, "weight_decay": decay} for (peak, decay), group in groups.items()]
     return kind(settings, fused=True)

@@ -135,6 +135,7 @@ class Schedule:
     warmup: float = 0  # epochs over which the rate climbs from a thousandth
     final_rate: float = 0.01  # where the cosine ends, as a share of `rate`; 1 keeps the rate constant
     backbone_rate: float = 1  # the backbone's rate, as a share of `rate`
+    layer_decay: float = 1  # each of the backbone's layers learns at this share of the next one's rate
     steps: int | None = None  # steps an epoch; None makes an epoch one pass over the training rows
     least_steps: int = 1  # a small set is passed over again until an epoch has this many steps
 
@@ -144,7 +145,7 @@ class Schedule:
         _require_count(self, "steps", 1, optional=True)
         _require_choice(self, "optimiser", "adamw", "adam")
         require_number(self, "rate", positive=True)
-        for name in ("decay", "warmup", "final_rate", "backbone_rate"):
+        for name in ("decay", "warmup", "final_rate", "backbone_rate", "layer_decay"):
             require_number(self, name)
 
     def steps_for(self, rows: int) -> int:

@@ -43,7 +43,8 @@ _SMOKE = _adam(2, 2, 1e-3, batch=4)
 _LIN = Schedule(30, 16, 1e-4, decay=5e-4, optimiser="adam", final_rate=1, steps=500)
 _ALEXNET = Preset(Pixels((227, 227)), Model("alexnet"), _LIN)
 _LOCATOR = Trunk(Model(RESNET18), (160, 320), "layer3")
-_TUNING = Schedule(3, 16, 5e-4, decay=0, warmup=0.2, backbone_rate=0.1)
+# With one rate for all layers or a shorter warm-up, the first steps wreck DINOv2's features, at worst down to chance.
+_TUNING = Schedule(3, 16, 5e-4, decay=0, warmup=1, backbone_rate=0.125, layer_decay=0.8)
 CROSS_DOMAIN = {
     "smoke": CrossDomainPreset(
         classifier=Preset(Pixels((32, 64)), replace(TINY, tuned=0, hidden=16), Schedule(2, 16, 1e-2, steps=4)),
