@@ -1,6 +1,5 @@
 """What the second paper's notebooks start with: two domains of photos, and the stages of each seed."""
 
-import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +15,7 @@ from lib.data.domains import in_domain, paired_sources, split_domains, with_surv
 from lib.data.splits import Split
 from lib.data.steps import Degrade
 from lib.data.views import arrays, join
+from lib.files import is_dry_run
 from lib.keys import fields_of, key_of
 from lib.parameters import one_of
 from lib.show.record import paragraph
@@ -47,7 +47,7 @@ class CrossDomainStudy(Study):
             return {name: partner for name, partner in mapping.items() if name in used}
         mapping = propose_class_map(surveillance, web)
         path = self.out / f"class_map-{key_of(mapping)[:6]}.yaml"
-        if not path.exists() and not os.environ.get("CARSTUDY_DRY_RUN"):  # an edited one is never overwritten
+        if not path.exists() and not is_dry_run():  # an edited one is never overwritten
             write_class_map(mapping, path)
         paragraph(
             f"{sum(map(bool, mapping.values()))} of {len(mapping)} surveillance classes have a web partner. "
@@ -93,9 +93,8 @@ class CrossDomainStudy(Study):
         return self.saved_choice
 
     def split(self, seed: int, how: str = "") -> Split:
-        how = one_of("split", [how or self.parameters.get("split", "auto")], ("auto", "random", "camera", "published"))[
-            0
-        ]
+        how = how or self.parameters.get("split", "auto")
+        one_of("split", [how], ("auto", "random", "camera", "published"))
         split = split_domains(self.catalog, seed, how, self.parameters.get("known", 1.0))
         return with_unknowns(split) if "known" in self.parameters else split
 

@@ -36,6 +36,11 @@ def cache_home() -> Path:
     return Path(os.environ.get("CARSTUDY_CACHE") or user_cache_path("carstudy")).expanduser().absolute()
 
 
+def is_dry_run() -> bool:
+    """Whether `carstudy run --dry-run` started this process, which then trains nothing and writes no result."""
+    return os.environ.get("CARSTUDY_DRY_RUN") == "1"
+
+
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, which becomes `target` only if the block succeeds."""

@@ -67,6 +67,15 @@ def test_photos_with_a_vehicle_are_kept_and_searched_once(scripted, tmp_path, mo
         crop_to_vehicles(catalog[:1], "fasterrcnn", "cpu")
 
 
+def test_damaged_boxes_in_the_cache_are_searched_again(scripted, tmp_path):
+    Image.new("RGB", (100, 80), "white").save(tmp_path / "white.png")
+    catalog = DataFrame({"path": [str(tmp_path / "white.png")], "digest": ["white"]})
+    crop_to_vehicles(catalog, "fasterrcnn", "cpu")
+    [shard] = (tmp_path / "cache").glob("detections/*/*")
+    shard.write_bytes(shard.read_bytes()[:-48] + bytes(48))
+    assert (list(crop_to_vehicles(catalog, "fasterrcnn", "cpu").box), scripted.calls) == ([(10, 30, 60, 70)], 2)
+
+
 def test_torchvision_s_network_runs_with_weights_that_call_everything_a_car(monkeypatch):
     build = detection.fasterrcnn_resnet50_fpn
 

@@ -1,11 +1,9 @@
 """The clean-up of collected web photos (Lin et al., section 5.2): keep those with a vehicle, and crop to it."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
-import xxhash
 from pandas import DataFrame
 from torch import Tensor
 from torchvision.models import detection
@@ -13,7 +11,9 @@ from torchvision.ops import box_area, clip_boxes_to_image, nms
 from tqdm.auto import tqdm
 
 from lib.data.photos import read_photo
-from lib.files import atomic, cache_home
+from lib.data.shelf import shelf_at
+from lib.files import cache_home
+from lib.keys import key_of
 
 FASTER_RCNN = "fasterrcnn"
 VEHICLES = {"car", "truck", "bus"}
@@ -21,6 +21,7 @@ MIN_CONFIDENCE = 0.5
 SAME_VEHICLE_IOU = 0.6
 # Detectors are trained at 800 px, but enlarging a small photo that far adds time and no detail.
 SHORT_SIDES = (224, 800)
+PHOTOS_A_SHARD = 256  # an interrupted search repeats no more than these
 
 Box = tuple[int, int, int, int]
 # From a photo to its "boxes", "scores" and "labels", and the name of each label.
@@ -93,16 +94,18 @@ def _hub_detector(name: str, device: str | torch.device) -> Network:
 
 def crop_to_vehicles(catalog: DataFrame, name: str, device: str | torch.device) -> DataFrame:
     """The rows whose photo holds a vehicle, with `box` set to the largest. Each photo is searched once, ever."""
-    settings = repr((name, sorted(VEHICLES), MIN_CONFIDENCE, SAME_VEHICLE_IOU, SHORT_SIDES))
-    folder = cache_home() / "detections" / xxhash.xxh3_64_hexdigest(settings.encode())
+    settings = (name, sorted(VEHICLES), MIN_CONFIDENCE, SAME_VEHICLE_IOU, SHORT_SIDES)
+    shelf = shelf_at(cache_home() / "detections" / key_of(settings))
     paths = dict(zip(catalog["digest"], catalog["path"], strict=True))
-    if new := [digest for digest in paths if not (folder / f"{digest}.json").exists()]:
-        detector = Detector(name, device)
+    if new := sorted(shelf.missing(list(paths))):
+        detector, found = Detector(name, device), {}
         for digest in tqdm(new, "Finding vehicles", unit=" photos"):
-            with atomic(folder / f"{digest}.json") as scratch:
-                scratch.write_text(json.dumps(detector(read_photo(paths[digest]))))
-    found = {digest: json.loads((folder / f"{digest}.json").read_bytes()) for digest in paths}
-    largest = {digest: tuple(vehicles[0][0]) for digest, vehicles in found.items() if vehicles}
+            found[digest] = torch.tensor([box for box, _ in detector(read_photo(paths[digest]))], dtype=torch.int32)
+            if len(found) == PHOTOS_A_SHARD or digest == new[-1]:
+                shelf.put(found)
+                found = {}
+        shelf.require(list(paths))
+    largest = {digest: tuple(boxes[0].tolist()) for digest in paths if len(boxes := shelf.reader(digest)())}
     if not largest:
         raise ValueError(f"{name} finds no vehicle in any of the {len(paths)} photos. Check them, or use no detector.")
     kept = catalog[catalog["digest"].isin(largest)]

@@ -9,7 +9,6 @@ import os
 import stat
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from tqdm.auto import tqdm
 
 from lib.data.duplicates import HASH_SIDE, perceptual_hash
 from lib.data.photos import decode
+from lib.data.prefetch import core_count, prefetched
 from lib.files import atomic, cache_home
 
 # Raise this when a record's meaning changes.
@@ -86,14 +86,12 @@ def _let_clock_tick(changed_ns: int) -> None:
 def _read_all(folder: Path, keys: dict[str, bytes], records: dict[bytes, bytes], problems: dict[str, str]) -> None:
     """Add each file to `records` or `problems`. Failures are not remembered, since many of them pass."""
     paths = list(keys)
-    with (
-        ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool,
-        tqdm(total=len(paths), desc="Reading photos", unit="photo", delay=1, leave=False) as bar,
-    ):
+    with tqdm(total=len(paths), desc="Reading photos", unit="photo", delay=1, leave=False) as bar:
         for start in range(0, len(paths), _PACK_RECORDS):
             batch = paths[start : start + _PACK_RECORDS]
             pack = []
-            for path, result in zip(batch, pool.map(_read, batch, map(keys.get, batch)), strict=True):
+            results = prefetched(lambda path: _read(path, keys[path]), batch, min(16, core_count()))
+            for path, result in zip(batch, results, strict=True):
                 if isinstance(result, str):
                     problems[path] = result
                 else:

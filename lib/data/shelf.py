@@ -42,6 +42,11 @@ class Shelf:
         with atomic(self.folder / f"{xxhash.xxh3_128_hexdigest(content)}.safetensors") as scratch:
             scratch.write_bytes(content)
 
+    def require(self, names: Sequence[str]) -> None:
+        """Take in what `put` wrote, and make sure that it holds `names`."""
+        if self.missing(names):
+            raise OSError(f"The cache in {self.folder} does not keep what is written to it. Check that disk.")
+
     def reader(self, name: str) -> Callable[[], Tensor]:
         """It holds its shard open, so it goes on working if the cache is cleared under a running kernel."""
         return partial(self._shards[self._homes[name]].get_tensor, name)

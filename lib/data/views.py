@@ -172,8 +172,7 @@ def _fill(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) 
         wanted = (names.isin(shelf.missing(names.tolist())) & ~names.duplicated()).to_numpy()
         if wanted.any():
             _compute(shelf, rows[wanted], chain, workspace)
-    if shelf.missing(names.tolist()):
-        raise OSError(f"The cache in {shelf.folder} does not keep what is written to it. Check that disk.")
+    shelf.require(names.tolist())
 
 
 def _compute(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:

@@ -3,7 +3,6 @@
 import html
 import io
 import json
-import os
 import textwrap
 from functools import cache
 from pathlib import Path
@@ -16,7 +15,7 @@ from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lib.files import atomic, notebook_file
+from lib.files import atomic, is_dry_run, notebook_file
 from lib.intervals import Interval, verdict
 from lib.show.sheets import as_jpeg, bar_list, stacked
 from lib.show.tables import as_csv, as_html, as_latex, readable, signed
@@ -113,7 +112,7 @@ class Record:
         self._save(name, {"kind": "claim", **interval._asdict(), "verdict": verdict(interval), "note": note})
 
     def _save(self, name: str, item: dict[str, Any], files: dict[str, bytes] | None = None) -> None:
-        if os.environ.get("CARSTUDY_DRY_RUN") == "1":
+        if is_dry_run():
             return
         self._manifest["items"][name] = item
         files = (files or {}) | {MANIFEST: json.dumps(self._manifest, indent=1, default=str).encode()}

@@ -9,6 +9,7 @@ from contextlib import closing
 
 from tqdm.auto import tqdm
 
+from lib.files import is_dry_run
 from lib.training.attempt import Failure, Outcomes, attempt, orphaned
 from lib.training.recipe import Recipe
 from lib.training.store import is_finished
@@ -59,7 +60,7 @@ def train(recipes: Iterable[Recipe], workspace: Workspace) -> None:
     """
     ordered = in_training_order(recipes)
     missing = [recipe for recipe in ordered if not is_finished(recipe, workspace)]
-    if os.environ.get("CARSTUDY_DRY_RUN") == "1":
+    if is_dry_run():
         for recipe in ordered:
             print(f"{'to train' if recipe in missing else 'stored':<9} {recipe.key[:8]}  {recipe}")
         if missing:

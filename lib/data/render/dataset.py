@@ -1,7 +1,6 @@
 """Plans the rendered set, writes it to the cache once, and reads it back as catalog rows."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xxhash
-from filelock import FileLock
 
 from lib.data.render.car import build_car
 from lib.data.render.designs import Design, designs
 from lib.data.render.photo import photograph
 from lib.data.render.shots import Shot, track_shots, web_shot
-from lib.files import atomic, cache_home
+from lib.data.sealed import sealed_folder
+from lib.files import cache_home
 
 TRUTH = "truth.json"
 
@@ -34,7 +33,7 @@ SIZES = {"standard": Size(6, 26, 8, 3, 2), "tiny": Size(2, 12, 6, 2, 0)}
 
 
 def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
-    """The rendered set's rows, with its ground truth; photos are rendered only if the cache lacks any of them."""
+    """The rendered set's rows, with its ground truth; photos are rendered only if the cache lacks them."""
     if size not in SIZES:
         raise ValueError(f"The rendered set has no size {size!r}. Choose one of: {', '.join(SIZES)}.")
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -42,15 +41,8 @@ def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
     # The renderer's source is its version, so an edit is never answered with old photos.
     source = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     folder = cache_home() / "rendered" / xxhash.xxh3_64_hexdigest(f"{size} {seed} ".encode() + source)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        rows = _read(folder)
-        if not rows or not all(Path(row["path"]).is_file() for row in rows):
-            shutil.rmtree(folder, ignore_errors=True)
-            with atomic(folder) as scratch:
-                _write(scratch, SIZES[size], seed)
-            rows = _read(folder)
-    return pd.DataFrame(rows).assign(origin="rendered")
+    sealed_folder(folder, lambda empty: _write(empty, SIZES[size], seed))
+    return pd.DataFrame(_read(folder)).assign(origin="rendered")
 
 
 def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]]]:
@@ -64,7 +56,6 @@ def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]
 
 
 def _write(folder: Path, size: Size, seed: int) -> None:
-    folder.mkdir()
     rows: list[dict[str, Any]] = []
     for design, shots in plan(size, seed):
         car = build_car(design)
@@ -77,8 +68,6 @@ def _write(folder: Path, size: Size, seed: int) -> None:
 
 
 def _read(folder: Path) -> list[dict[str, Any]]:
-    if not (folder / TRUTH).is_file():
-        return []
     return [
         row
         | {"path": str(folder / row["path"]), "box": tuple(row["box"])}

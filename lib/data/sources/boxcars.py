@@ -7,9 +7,7 @@ from typing import Any
 
 from pandas import DataFrame
 
-from lib.data.sources.layout import Layout, check_level
-
-SIDES = {"train": "train", "validation": "val", "test": "test"}
+from lib.data.sources.layout import PUBLISHED_SIDES, Layout, check_level
 
 BOXCARS_21K = Layout(
     "BoxCars21k",
@@ -70,7 +68,7 @@ def read_boxcars(folder: Path, level: str | None) -> DataFrame | None:
 def _tracks(split: dict[str, Any], names_key: str) -> Iterator[tuple[int, str, str]]:
     """Vehicle id, class and side. The class is the split's own, which can be coarser than the vehicle's annotation."""
     names = {index: name for name, index in split[names_key].items()}
-    for part, side in SIDES.items():
+    for part, side in PUBLISHED_SIDES.items():
         for number, index in split.get(part, []):
             yield int(number), names[index], side
 

@@ -7,7 +7,7 @@ from pandas import DataFrame
 
 from lib.data.notices import listing, notify
 from lib.data.photos import find_photos
-from lib.data.sources import LAYOUTS, SIDES
+from lib.data.sources.names import LAYOUTS, SIDES
 
 _DEPTHS = {None: None, "make": 1, "model": 2}
 

@@ -6,15 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
-from filelock import FileLock
 from pandas import DataFrame
 from tqdm.auto import tqdm
 
-from lib.files import atomic, cache_home
+from lib.data.sealed import sealed_folder
+from lib.data.sources.layout import PUBLISHED_SIDES
+from lib.files import cache_home
 
 PREFIX = "hf:"
-# Other splits are left alone: some data sets ship corrupted copies of their test photos beside these.
-SIDES = {"train": "train", "validation": "val", "test": "test"}
 
 
 def read_hub(source: str) -> DataFrame:
@@ -41,13 +40,7 @@ def _fetch(source: str) -> tuple[Path, dict[str, Any]]:
         key = name.replace("/", "--")
     else:
         raise ValueError(f"{source!r} names no data set. Write hf:owner/name, such as hf:tanganke/stanford_cars.")
-    folder = cache_home() / "hub" / key
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not folder.exists():
-                with atomic(folder) as scratch:
-                    _download(name, scratch)
+    folder = sealed_folder(cache_home() / "hub" / key, lambda empty: _download(name, empty))
     return folder, json.loads((folder / "index.json").read_bytes())
 
 
@@ -64,7 +57,8 @@ def _download(name: str, folder: Path) -> None:
         raise ValueError(
             f"hf:{name} cannot be opened ({cause}). Check the name and the network; a gated set needs `hf auth login`."
         ) from cause
-    parts = [part for part in SIDES if part in splits]
+    # Other splits are left alone: some data sets ship corrupted copies of their test photos beside these.
+    parts = [part for part in PUBLISHED_SIDES if part in splits]
     if not parts:
         raise ValueError(f"hf:{name} has no train, validation or test split, only {', '.join(splits)}.")
     features = splits[parts[0]].features or {}
@@ -74,7 +68,6 @@ def _download(name: str, folder: Path) -> None:
     if not images or label_column is None:
         raise ValueError(f"hf:{name} needs a column of images and one of classes, but has {list(features)}.")
     classes = features[label_column].names if label_column in labels else []
-    folder.mkdir()
     photos: list[tuple[str, str, str]] = []
     for part in parts:
         rows = splits[part].select_columns([images[0], label_column])
@@ -87,7 +80,7 @@ def _download(name: str, folder: Path) -> None:
                 with fsspec.open(image["path"], expand=False) as stored:
                     image["bytes"] = stored.read()
             (folder / file).write_bytes(image["bytes"])
-            photos.append((file, classes[label] if classes else str(label), SIDES[part]))
+            photos.append((file, classes[label] if classes else str(label), PUBLISHED_SIDES[part]))
     if not photos:
         raise ValueError(f"hf:{name} has no labelled photo in {', '.join(parts)}.")
     (folder / "index.json").write_text(json.dumps({"classes": classes, "photos": photos}))

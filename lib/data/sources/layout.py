@@ -11,6 +11,7 @@ from typing import Any
 from pandas import DataFrame
 
 Box = tuple[int, int, int, int]
+PUBLISHED_SIDES = {"train": "train", "validation": "val", "test": "test"}
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pandas import DataFrame
-from PIL import Image
 
+from lib.data.photos import decode
 from lib.data.sources import hub
 from lib.data.sources.layout import Layout, box_from_one_based, cell_texts, jpegs, read_mat, subfolders
 
@@ -135,10 +135,11 @@ def _boxes_fit(photos: DataFrame) -> bool:
     fits = []
     for path, box in boxed[["path", "box"]].to_numpy()[:: max(len(boxed) // 64, 1)]:
         try:
-            with Image.open(path) as image:
-                fits.append(box[2] <= image.width and box[3] <= image.height)
-        except OSError:
+            with open(path, "rb") as file:
+                _, (width, height) = decode(file, at_least=(1, 1))
+        except (OSError, ValueError):
             continue  # The catalog reports unreadable photos.
+        fits.append(box[2] <= width and box[3] <= height)
     return sum(fits) >= 0.95 * len(fits)
 
 

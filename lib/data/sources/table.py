@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from pandas import DataFrame
 
 from lib.data.photos import check_photo_count
-from lib.data.sources import SIDES
+from lib.data.sources.names import SIDES
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 # Each column's accepted headers, best first, in lower case and without spaces or punctuation.

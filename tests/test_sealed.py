@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+
+from lib.data.render import rendered_set
+from lib.data.sealed import sealed_folder
+
+DAMAGE = {
+    "changed": lambda file: file.write_bytes(file.read_bytes()[::-1]),
+    "cut off": lambda file: file.write_bytes(file.read_bytes()[:2]),
+    "gone": Path.unlink,
+}
+
+
+def fill(folder):
+    (folder / "photo").write_bytes(b"pixels")
+
+
+def offline(folder):
+    raise ConnectionError
+
+
+@pytest.mark.parametrize("how", DAMAGE)
+@pytest.mark.parametrize("name", ["photo", "seal"])
+def test_a_damaged_folder_is_made_again(name, how, tmp_path):
+    folder = sealed_folder(tmp_path / "set", fill)
+    DAMAGE[how](folder / name)
+    with pytest.raises(ConnectionError):
+        sealed_folder(folder, offline)
+    assert any(folder.iterdir())
+    assert (sealed_folder(folder, fill) / "photo").read_bytes() == b"pixels"
+
+
+def test_a_whole_folder_is_not_made_again(tmp_path):
+    folder = sealed_folder(tmp_path / "set", fill)
+    (folder / ".DS_Store").touch()
+    assert (sealed_folder(folder, offline) / "photo").read_bytes() == b"pixels"
+
+
+@pytest.mark.parametrize("name", ["truth.json", "0003.jpg"])
+def test_a_damaged_file_of_the_rendered_set_changes_nothing(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("CARSTUDY_CACHE", str(tmp_path))
+    rows = rendered_set("tiny")
+    file = Path(rows["path"][0]).with_name(name)
+    content = file.read_bytes()
+    DAMAGE["cut off"](file)
+    assert rendered_set("tiny").equals(rows)
+    assert file.read_bytes() == content
