@@ -1,47 +1,54 @@
-"""Whole commands, start-up included. Each time is the best of several."""
+"""Whole commands, start-up included."""
 
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
 import torch
 
 from benchmarks.measuring import carstudy, scratch, seconds
 from benchmarks.photos import write_photos
 from benchmarks.rows import Row
+from lib.devices import inference_batch
 from lib.models.weights import RANDOM
 from lib.recogniser import Recogniser, fit
-from lib.training.presets import DINO_SMALL
+from lib.recogniser.arithmetic import arithmetic
+from lib.training.presets import DINO_BASE
 
 HELP_LIMIT_SECONDS, PREDICT_SLACK = 0.5, 1.15
-BATCHES = (4, 8, 16, 32, 64, 128)
 
 
-def run(photos: int = 1000, backbone: str = DINO_SMALL, repeats: int = 2) -> list[Row]:
+def run(photos: int = 1000, backbone: str = DINO_BASE) -> list[Row]:
     answering = min(seconds(carstudy, "--help") for _ in range(5))
+    rows = [Row("carstudy --help", answering, HELP_LIMIT_SECONDS, "s", "limit", False)]
     with scratch() as folder:
+        model, source = folder / "model", write_photos(folder / "photos", photos, 10)
         overrides = {"backbone": backbone, "weights": RANDOM, "epochs": 1, "steps": 1}
-        fit("rendered:tiny", folder / "model", preset="quick", overrides=overrides)
-        ours, bare, batch = _predicting(folder / "model", write_photos(folder / "photos", photos, 10), photos, repeats)
-    against = f"bare forward pass, float32, batch {batch} (limit: {1 / PREDICT_SLACK:.2f})"
-    return [
-        Row("carstudy --help", answering, HELP_LIMIT_SECONDS, "s", "limit", False),
-        Row(f"carstudy predict, {photos:,} photos", ours, bare, "s", against, False),
-    ]
+        recogniser = fit("rendered:tiny", model, preset="quick", overrides=overrides)
+        for options in ([], ["--mixed"]):
+            name = f"{' '.join(['carstudy predict', *options])}, {photos:,} photos"
+            ours = seconds(carstudy, "predict", model, source, *options)
+            bare = _forward_seconds(recogniser, photos, partial(arithmetic, recogniser.device, bool(options)))
+            rows.append(Row(name, ours, bare, "s", f"its bare forward pass (limit: {1 / PREDICT_SLACK:.2f})", False))
+            if not options:
+                stock = _forward_seconds(recogniser, photos, nullcontext)
+                rows.append(Row(name, ours, stock, "s", "a bare forward pass in PyTorch's stock float32", False))
+    return rows
 
 
-def _predicting(model: Path, folder: Path, photos: int, repeats: int) -> tuple[float, float, int]:
-    """The command's seconds, the bare network's, and the batch size that suits the bare network best."""
-    recogniser = Recogniser.load(model)
+@torch.inference_mode()
+def _forward_seconds(recogniser: Recogniser, photos: int, mode: Callable[[], AbstractContextManager[Any]]) -> float:
+    """On ready tensors, at the best of three batch sizes."""
     ready = torch.randint(256, (photos, 3, *recogniser.card.size), dtype=torch.uint8, device=recogniser.device)
+    usual = inference_batch(recogniser.device)
 
-    @torch.inference_mode()
     def forward(batch: int, count: int) -> None:
-        torch.cat([recogniser.network(pixels)[1] for pixels in ready[:count].split(batch)]).cpu()
+        with mode():
+            torch.cat([recogniser.network(pixels)[1] for pixels in ready[:count].split(batch)]).cpu()
 
     def trial(batch: int) -> float:
         forward(batch, batch)
-        return seconds(forward, batch, max(BATCHES))
+        return seconds(forward, batch, 2 * usual)
 
-    best = min(BATCHES, key=trial)
-    times = [(seconds(carstudy, "predict", model, folder), seconds(forward, best, photos)) for _ in range(repeats)]
-    ours, bare = map(min, zip(*times, strict=True))
-    return ours, bare, best
+    return seconds(forward, min((usual // 2, usual, 2 * usual), key=trial), photos)

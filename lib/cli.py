@@ -1,5 +1,6 @@
 """The `carstudy` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import gc
 import json
 import os
 import re
@@ -83,9 +84,13 @@ def _fit(arguments: Namespace) -> None:
 
 
 def _predict(arguments: Namespace) -> None:
+    # Importing torch makes many objects and no garbage. Searching them, now and at exit, would take a second.
+    gc.disable()
     from lib.recogniser import Recogniser
     from lib.show.tables import as_csv
 
+    gc.freeze()
+    gc.enable()
     recogniser = Recogniser.load(arguments.model, arguments.device or "auto", mixed=arguments.mixed)
     sys.stdout.write(as_csv(recogniser.predict(arguments.paths, **_given(arguments, "track_pattern", "detector"))))
 

@@ -40,6 +40,11 @@ def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast
     return torch.autocast(device.type if half else "cpu", half, enabled=half is not None)
 
 
+def inference_batch(device: torch.device) -> int:
+    """How many photos pass a network at once when nothing trains."""
+    return 16 if device.type == "cpu" else 128
+
+
 def machine_name(device: torch.device) -> str:
     """What a timing on `device` is a timing of."""
     if device.type == "cuda":

@@ -187,7 +187,7 @@ def knn(test: Outputs, train: Outputs, k: int = KNN_RANK) -> Tensor:
 
     def distance(rows: Tensor) -> Tensor:
         rows = F.normalize(rows)
-        nearest = [_inner_products(rows, block).topk(min(k, len(block))) for block in bank.split(ROWS_AT_ONCE)]
+        nearest = [linear_by_convolution(rows, block).topk(min(k, len(block))) for block in bank.split(ROWS_AT_ONCE)]
         cosines = torch.cat([found.values for found in nearest], 1)
         candidates = torch.cat([found.indices + block * ROWS_AT_ONCE for block, found in enumerate(nearest)], 1)
         neighbours = candidates.gather(1, cosines.topk(k).indices[:, -1:]).squeeze(1)
@@ -236,14 +236,17 @@ SCORES: dict[str, Score] = {
 }
 
 
+def linear_by_convolution(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` as a 1 × 1 convolution: that runs in oneDNN, which on AMD is up to twice as fast as MKL."""
+    # PyTorch hands a single thread's 1 × 1 convolution back to MKL unless it is dilated, which changes no value.
+    image = input.reshape(1, 1, -1, weight.shape[1]).permute(0, 3, 1, 2)
+    output = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)
+    return output.permute(0, 2, 3, 1).reshape(*input.shape[:-1], len(weight))
+
+
 def _in_chunks(score: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     chunks = zip(*(matrix.split(ROWS_AT_ONCE) for matrix in matrices), strict=True)
     return torch.cat([score(*rows) for rows in chunks])
-
-
-def _inner_products(rows: Tensor, others: Tensor) -> Tensor:
-    """`rows @ others.T` as a 1 × 1 convolution: that runs in oneDNN, which on AMD is up to twice as fast as MKL."""
-    return F.conv2d(rows[None, None].permute(0, 3, 1, 2), others[:, :, None, None])[0, :, 0].T
 
 
 def _unit_length(outputs: Outputs) -> Outputs:

@@ -114,8 +114,9 @@ def test_commands(monkeypatch, capsys):
         return measuring.carstudy(*arguments) if arguments == ("--help",) else cli.main(list(map(str, arguments)))
 
     monkeypatch.setattr(commands, "carstudy", sparing_the_imports)
-    assert measured(commands.run(3, "test_resnet", 1)) == ["carstudy --help", "carstudy predict, 3 photos"]
-    assert capsys.readouterr().out.count(".jpg,") == 3
+    predicting = ["carstudy predict, 3 photos"] * 2 + ["carstudy predict --mixed, 3 photos"]
+    assert measured(commands.run(3, "test_resnet")) == ["carstudy --help", *predicting]
+    assert capsys.readouterr().out.count(".jpg,") == 6
 
 
 def test_every_kind_of_control_moves(tmp_path):

@@ -18,6 +18,7 @@ from lib.data.catalog import load_catalog
 from lib.data.photos import read_photo
 from lib.data.views import derive
 from lib.recogniser import Recogniser, fit, fitting, from_run
+from lib.recogniser.arithmetic import arithmetic
 from lib.scores import Gaussians
 from lib.training.classification import outputs
 from lib.training.hallucinating import Upscale, hallucinated
@@ -108,6 +109,29 @@ def test_the_threshold_keeps_the_stated_share(keep, kept, split, tmp_path):
     known = recogniser.predict(split.val["path"])["known"]
     assert (known.sum(), len(known)) == (kept, 8)
     assert recogniser.card.expected["knowns_kept"] == kept / 8
+
+
+def test_the_threshold_is_set_in_the_arithmetic_that_predicts(split, tmp_path, monkeypatch):
+    exact = from_run(recipe_of(split), workspace_in(tmp_path)).card
+    decisions = fitting._decisions
+
+    def rounded_upwards(*arguments):
+        predictions, scores, labels = decisions(*arguments)
+        return predictions, scores + 0.05 * scores.std(), labels
+
+    monkeypatch.setattr(fitting, "_decisions", rounded_upwards)
+    recogniser = from_run(recipe_of(split), workspace_in(tmp_path))
+    assert recogniser.card.threshold == pytest.approx(exact.threshold, abs=ROUNDING)
+    assert recogniser.predict(split.val["path"])["known"].all()
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "swinv2_tiny_window8_256"])
+def test_the_fast_arithmetic_gives_the_stock_values(backbone):
+    network, photos = timm.create_model(backbone, img_size=64).eval(), torch.randn(2, 3, 64, 64)
+    with torch.inference_mode():
+        with arithmetic(torch.device("cpu"), mixed=False):
+            fast = network(photos)
+        torch.testing.assert_close(fast, network(photos), atol=1e-4, rtol=1e-4)
 
 
 def test_fit_knows_every_class_and_says_what_to_expect(model):

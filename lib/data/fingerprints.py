@@ -19,7 +19,7 @@ from tqdm.auto import tqdm
 
 from lib.data.duplicates import HASH_SIDE, perceptual_hash
 from lib.data.photos import decode
-from lib.data.prefetch import core_count, prefetched
+from lib.data.prefetch import prefetched, reader_threads
 from lib.files import atomic, cache_home
 
 # Raise this when a record's meaning changes.
@@ -90,7 +90,7 @@ def _read_all(folder: Path, keys: dict[str, bytes], records: dict[bytes, bytes],
         for start in range(0, len(paths), _PACK_RECORDS):
             batch = paths[start : start + _PACK_RECORDS]
             pack = []
-            results = prefetched(lambda path: _read(path, keys[path]), batch, min(16, core_count()))
+            results = prefetched(lambda path: _read(path, keys[path]), batch, reader_threads())
             for path, result in zip(batch, results, strict=True):
                 if isinstance(result, str):
                     problems[path] = result

@@ -16,9 +16,13 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def reader_threads() -> int:
+    return min(16, core_count())
+
+
 def loader_threads(device: torch.device) -> int:
     """On the CPU the network already fills every core, and a loader beside it only stalls its thread pool."""
-    return 0 if device.type == "cpu" else min(16, core_count())
+    return 0 if device.type == "cpu" else reader_threads()
 
 
 def prefetched(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

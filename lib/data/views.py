@@ -16,8 +16,9 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lib.data.photos import read_photo
-from lib.data.prefetch import core_count, loader_threads, prefetched
+from lib.data.prefetch import loader_threads, prefetched, reader_threads
 from lib.data.shelf import Shelf, shelf_at
+from lib.devices import inference_batch
 from lib.keys import key_of, text_key
 from lib.workspace import Workspace
 
@@ -182,15 +183,14 @@ def _compute(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspac
     network = chain[-1].prepare(workspace) if isinstance(chain[-1], NetworkStep) else None
     photo_steps = chain[start:-1] if network else chain[start:]
     records, names = list(rows.itertuples()), photo_names(rows)
-
-    size = 16 if workspace.device.type == "cpu" else 128
+    size = inference_batch(workspace.device)
 
     def load(first: int) -> list[Tensor]:
         positions = range(first, min(first + size, len(rows)))
         return [transformed(records[at], photo_steps, parent[at] if parent else None) for at in positions]
 
     firsts = range(0, len(rows), size)
-    loaded = prefetched(load, firsts, loader_threads(workspace.device) if network else min(8, core_count()))
+    loaded = prefetched(load, firsts, loader_threads(workspace.device) if network else reader_threads())
     shard: dict[str, Tensor] = {}
     with tqdm(total=len(rows), desc=type(chain[-1]).__name__, unit="photo", leave=False, delay=1) as progress:
         for first, batch in zip(firsts, loaded, strict=True):

@@ -1,6 +1,7 @@
 """From a source, or from any finished run, to a recogniser with a threshold."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,15 @@ from lib.data.detect import crop_to_vehicles
 from lib.data.sides import VALIDATION_SHARE, by_camera
 from lib.data.splits import Split, inner_fold, split_catalog
 from lib.data.steps import Degrade, Resize
-from lib.data.views import distinct_chains
-from lib.devices import pick_device
+from lib.data.views import arrays, chains_of, derive, distinct_chains, with_chains
+from lib.devices import inference_batch, pick_device
 from lib.files import cache_home
 from lib.metrics import accuracy, false_accepts, threshold_keeping
 from lib.recogniser.model import MAHALANOBIS, MSP, Card, Recogniser, require_unused
 from lib.scores import Gaussians
 from lib.training.classification import Classification, outputs
 from lib.training.dispatch import train
+from lib.training.feed import in_order
 from lib.training.hallucinating import Hallucinate, trained_hallucinator
 from lib.training.inputs import starting_layers
 from lib.training.joint import Joint
@@ -29,6 +31,8 @@ from lib.training.presets import preset_name, recogniser_recipe
 from lib.training.recipe import Data, Recipe
 from lib.training.store import stored_run
 from lib.workspace import Workspace
+
+CLOSE = 0.25  # of the scores' deviation; 16-bit arithmetic moves a score by a few hundredths of it
 
 
 def fit(
@@ -133,6 +137,9 @@ def from_run(recipe: Recipe, workspace: Workspace, score: str = MAHALANOBIS, kee
         network.gaussians = Gaussians.fit(normalize(seen.features), seen.labels, len(data.classes))
     recogniser = Recogniser(card, network, workspace.device)
     predictions, scores, labels = _decisions(recogniser, recipe, data.val, workspace)
+    # The run's features may be 16-bit. Where that could cross the threshold, the recogniser scores the photo itself.
+    close = (scores - threshold_keeping(scores, keep)).abs() <= CLOSE * scores.std(correction=0)
+    scores[close] = _own_scores(recogniser, data.val[close.numpy()], workspace)
     # A hair lower, or the validation photo that sets it could fall below it by rounding alone.
     card.threshold = threshold_keeping(scores, keep) - 1e-3 * float(scores.std(correction=0))
     card.expected = {
@@ -154,6 +161,14 @@ def _decisions(
     seen = outputs(recipe, rows, workspace)
     probabilities, scores = recogniser.network.decide(seen.features.to(workspace.device))
     return probabilities.argmax(1).cpu(), scores.cpu(), seen.labels
+
+
+def _own_scores(recogniser: Recogniser, rows: pd.DataFrame, workspace: Workspace) -> Tensor:
+    before = [tuple(takewhile(lambda step: not isinstance(step, Hallucinate), chain)) for chain in chains_of(rows)]
+    framed = arrays(derive(with_chains(rows, before), recogniser.frame), workspace)
+    return torch.cat(
+        [recogniser.look(framed.stack(at))[1] for at in in_order(len(rows), inference_batch(workspace.device))]
+    )
 
 
 def _hallucination_stage(recipe: Recipe) -> Recipe | None:

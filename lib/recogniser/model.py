@@ -17,9 +17,9 @@ from lib.data.catalog import from_names
 from lib.data.detect import Detector
 from lib.data.notices import listing, notify
 from lib.data.photos import find_photos, read_photo
-from lib.data.prefetch import loader_threads, prefetched
+from lib.data.prefetch import prefetched, reader_threads
 from lib.data.steps import Resize
-from lib.devices import mixed_precision, pick_device
+from lib.devices import inference_batch, pick_device
 from lib.files import atomic
 from lib.keys import file_key
 from lib.metrics import pool_tracks
@@ -28,12 +28,12 @@ from lib.models.classifier import Classifier
 from lib.models.hallucination import HallucinationNetwork, half_size
 from lib.models.recognition import RecognitionNetwork
 from lib.models.weights import RANDOM, weights_file
+from lib.recogniser.arithmetic import arithmetic
 from lib.scores import Gaussians
 from lib.training.inputs import framing
 from lib.training.recipe import Pixels
 
 MODEL_FORMAT = 1
-BATCH = 16
 MAHALANOBIS, MSP = "relative_mahalanobis++", "msp"
 
 
@@ -111,7 +111,7 @@ class Recogniser:
     @torch.inference_mode()
     def look(self, framed: Iterable[Tensor]) -> tuple[Tensor, ...]:
         """Probabilities, scores and features of photos that have passed `frame`."""
-        with mixed_precision(self.device, self.mixed):
+        with arithmetic(self.device, self.mixed):
             return tuple(output.cpu() for output in self.network(torch.stack(list(framed)).to(self.device)))
 
     def predict(
@@ -130,7 +130,8 @@ class Recogniser:
             files["track"] = from_names(files, "track", track_pattern)
         rows: list[dict[str, Any]] = []
         vehicles = self._vehicles(files, Detector(detector, self.device) if detector else None, rows)
-        looks = [self.look(batch)[:2] for batch in iter(lambda: list(islice(vehicles, BATCH)), [])]
+        batches = iter(lambda: list(islice(vehicles, inference_batch(self.device))), [])
+        looks = [self.look(batch)[:2] for batch in batches]
         table = pd.DataFrame(rows).assign(prediction="", known=False, score=float("nan"))
         found = table.pop("found")
         if looks:
@@ -157,18 +158,19 @@ class Recogniser:
 
         def read(path: str) -> Tensor | Exception:
             try:
-                return read_photo(path, None, at_least)
+                photo = read_photo(path, None, at_least)
             except (ValueError, OSError) as error:
                 return error
+            return photo if detector else self.frame(photo, None)
 
-        photos, unreadable = prefetched(read, files["path"], loader_threads(self.device)), []
+        photos, unreadable = prefetched(read, files["path"], reader_threads()), []
         progress = tqdm(files.to_dict("records"), unit="photo", leave=False, delay=2)
         for row, photo in zip(progress, photos, strict=True):
             if isinstance(photo, Exception):
                 unreadable.append(str(photo))
             elif detector is None:
                 rows.append(row | {"found": True})
-                yield self.frame(photo, None)
+                yield photo
             else:
                 boxes = [tuple(map(round, box)) for box, _ in detector(photo)]
                 for x1, y1, x2, y2 in boxes:

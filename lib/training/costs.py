@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lib.data.steps import Resize
 from lib.data.views import NetworkStep, arrays, derive
-from lib.devices import machine_name, mixed_precision
+from lib.devices import inference_batch, machine_name, mixed_precision
 from lib.models.backbones import Frozen
 from lib.training.inputs import starting_layers
 from lib.training.recipe import Model, Recipe
@@ -27,7 +27,7 @@ class _Timing(NetworkStep):
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
         network = Frozen(starting_layers(self.model, self.size)).to(workspace.device)
-        batch = 16 if workspace.device.type == "cpu" else 128
+        batch = inference_batch(workspace.device)
 
         def seconds(photos: Tensor) -> float:
             started = time.perf_counter()
