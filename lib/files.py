@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 PACKAGE = Path(__file__).parent
 CHECKOUT = PACKAGE.parent if (PACKAGE.parent / "pyproject.toml").exists() else None
 SHIPPED_NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
@@ -33,7 +31,11 @@ def notebook_file(name: str) -> Path:
 
 def cache_home() -> Path:
     """The folder of everything that can be computed again: `CARSTUDY_CACHE`, or the user's cache folder."""
-    return Path(os.environ.get("CARSTUDY_CACHE") or user_cache_path("carstudy")).expanduser().absolute()
+    if given := os.environ.get("CARSTUDY_CACHE"):
+        return Path(given).expanduser().absolute()
+    from platformdirs import user_cache_path  # it comes with Jupyter, which a bare GPU machine lacks
+
+    return user_cache_path("carstudy")
 
 
 def is_dry_run() -> bool:
