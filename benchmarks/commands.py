@@ -17,6 +17,7 @@ from lib.recogniser.arithmetic import arithmetic
 from lib.training.presets import DINO_BASE
 
 HELP_LIMIT_SECONDS, PREDICT_SLACK = 0.5, 1.15
+TURNS = 2
 
 
 def run(photos: int = 1000, backbone: str = DINO_BASE) -> list[Row]:
@@ -28,8 +29,11 @@ def run(photos: int = 1000, backbone: str = DINO_BASE) -> list[Row]:
         recogniser = fit("rendered:tiny", model, preset="quick", overrides=overrides)
         for options in ([], ["--mixed"]):
             name = f"{' '.join(['carstudy predict', *options])}, {photos:,} photos"
-            ours = seconds(carstudy, "predict", model, source, *options)
-            bare = _forward_seconds(recogniser, photos, partial(arithmetic, recogniser.device, bool(options)))
+            command = partial(seconds, carstudy, "predict", model, source, *options)
+            mode = partial(arithmetic, recogniser.device, bool(options))
+            # The two take turns and each keeps its best, as a machine's speed drifts by more than the slack.
+            turns = [(command(), _forward_seconds(recogniser, photos, mode)) for _ in range(TURNS)]
+            ours, bare = map(min, zip(*turns, strict=True))
             rows.append(Row(name, ours, bare, "s", f"its bare forward pass (limit: {1 / PREDICT_SLACK:.2f})", False))
             if not options:
                 stock = _forward_seconds(recogniser, photos, nullcontext)
