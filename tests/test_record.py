@@ -38,6 +38,18 @@ def test_numbers_are_readable(tmp_path, shown):
     assert "0.0001" in shown[0]["text/plain"]
 
 
+def test_a_paper_s_table_is_not_captioned_as_this_run_s(tmp_path, shown):
+    sweep = record_of(tmp_path, "a")
+    sweep.table("theirs", TABLE, "Title", "From the paper")
+    sweep.table("ours", TABLE, "Title")
+    for name, page, caption, other in (
+        ("theirs", shown[0], "From the paper", "made up"),
+        ("ours", shown[1], "made up", "From the paper"),
+    ):
+        for text in (page["text/html"], (sweep.folder / f"{name}.tex").read_text()):
+            assert caption in text and other not in text
+
+
 def test_names_stay_text_in_html(shown):
     record.paragraph(" ".join(NAMES))
     for page in (as_html(TABLE), shown[0]["text/html"]):

@@ -62,10 +62,12 @@ class Record:
         self.folder, self.caption = out / notebook, about["caption"]
         self._manifest = {"format": RECORD_FORMAT, "notebook": notebook, "signature": signature, **about, "items": {}}
 
-    def table(self, name: str, table: pd.DataFrame, title: str) -> None:
-        page = f"<p><b>{html.escape(title)}</b><br><small>{html.escape(self.caption)}</small></p>{as_html(table)}"
+    def table(self, name: str, table: pd.DataFrame, title: str, caption: str = "") -> None:
+        """`caption` names the source of numbers that are not this run's."""
+        caption = caption or self.caption
+        page = f"<p><b>{html.escape(title)}</b><br><small>{html.escape(caption)}</small></p>{as_html(table)}"
         display({"text/html": page, "text/plain": readable(table).to_string(index=False)}, raw=True)
-        latex = "".join(f"% {line}\n" for line in f"{title}\n{self.caption}".splitlines()) + as_latex(table)
+        latex = "".join(f"% {line}\n" for line in f"{title}\n{caption}".splitlines()) + as_latex(table)
         files = {f"{name}.csv": as_csv(table).encode(), f"{name}.tex": latex.encode()}
         self._save(name, {"kind": "table", "title": title, "rows": json.loads(table.to_json(orient="records"))}, files)
 
