@@ -50,6 +50,13 @@ def test_a_paper_s_table_is_not_captioned_as_this_run_s(tmp_path, shown):
             assert caption in text and other not in text
 
 
+def test_class_sizes_add_up_over_the_domains():
+    catalog = pd.DataFrame({"label": list("abbbcc"), "domain": ["web"] * 2 + ["surveillance"] * 4, "width": 100})
+    surveillance, web = (patch.get_data() for patch in plots.class_counts(catalog).axes[0].patches)
+    assert surveillance.values.tolist() == web.baseline.tolist() == [2, 2, 0]
+    assert web.values.tolist() == [3, 2, 1]
+
+
 def test_names_stay_text_in_html(shown):
     record.paragraph(" ".join(NAMES))
     for page in (as_html(TABLE), shown[0]["text/html"]):

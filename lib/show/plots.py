@@ -67,11 +67,14 @@ def lines(curves: Mapping[str, Mapping[str, tuple[Any, Any]]], xlabel: str, ylab
 
 def class_counts(catalog: pd.DataFrame) -> Figure:
     figure, (sizes, widths) = panels(2, 3.2)
+    classes = catalog["label"].value_counts().index
+    below = np.zeros(len(classes))
     for domain, rows in catalog.groupby("domain"):
-        counts = rows["label"].value_counts().to_numpy()
-        sizes.stairs(counts, np.arange(len(counts) + 1), fill=True, alpha=0.6, label=domain)
+        above = below + rows["label"].value_counts().reindex(classes, fill_value=0).to_numpy()
+        sizes.stairs(above, np.arange(len(classes) + 1), baseline=below, fill=True, alpha=0.6)
+        below = above
         widths.hist(rows["width"], 30, range=(0, 1.05 * catalog["width"].max()), alpha=0.6, label=domain)
-    sizes.set(xlabel="classes, largest first", ylabel="photos")
+    sizes.set(xlabel="classes, largest first", ylabel="photos", ylim=(0, None))
     widths.set(xlabel="width of the file (px)", ylabel="photos")
     widths.legend()
     return figure
