@@ -9,8 +9,6 @@ import torch
 from lib.models.classifier import Classifier
 from lib.recogniser import Recogniser
 from lib.training.store import stored_runs
-from tests.pictures import save
-from tests.small_studies import tinted
 
 SAMPLES = Path(__file__).parent / "samples"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_bytes())
@@ -25,8 +23,9 @@ def test_a_run_of_format_1_opens():
     assert network(torch.linspace(0, 0.1, 96)).tolist() == pytest.approx(EXPECTED["logits"], rel=1e-4)
 
 
-def test_a_model_of_format_1_gives_its_stored_predictions(tmp_path):
-    paths = [save(tmp_path / f"{kind}.png", tinted(kind, 90)) for kind in range(5)]
+def test_a_model_of_format_1_gives_its_stored_predictions():
+    # The photos are stored too, because Pillow's versions round differently when they draw them.
+    paths = sorted((SAMPLES / "photos").glob("*.png"))
     table = Recogniser.load(SAMPLES / "model", "cpu").predict(paths)
     assert table[["prediction", "known"]].to_dict("list") == {name: EXPECTED[name] for name in ("prediction", "known")}
-    assert table["score"].tolist() == pytest.approx(EXPECTED["score"], rel=0.02, abs=0.1)
+    assert table["score"].tolist() == pytest.approx(EXPECTED["score"], abs=0.01)
