@@ -116,7 +116,7 @@ def test_commands(monkeypatch, capsys):
     monkeypatch.setattr(commands, "carstudy", sparing_the_imports)
     predicting = ["carstudy predict, 3 photos"] * 2 + ["carstudy predict --mixed, 3 photos"]
     assert measured(commands.run(3, "test_resnet")) == ["carstudy --help", *predicting]
-    assert capsys.readouterr().out.count(".jpg,") == 6
+    assert capsys.readouterr().out.count(".jpg,") == 6 * commands.TURNS
 
 
 def test_every_kind_of_control_moves(tmp_path):
