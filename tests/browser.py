@@ -41,7 +41,8 @@ def lab(folder):
             def run_all(name, height=1500):
                 page = browser.new_page(viewport={"width": 1500, "height": height})
                 page.goto(f"http://127.0.0.1:{port}/doc/tree/{name}?token={token}")
-                expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible(timeout=90_000)
+                # The toolbar's indicator reads idle before there is a kernel too, and Run All then skips every cell.
+                expect(page.get_by_role("button", name="(ipykernel) | Idle")).to_be_visible(timeout=90_000)
                 page.wait_for_load_state("networkidle")
                 page.get_by_role("menuitem", name="Run", exact=True).click()
                 page.locator(".lm-Menu-itemLabel").get_by_text("Run All Cells", exact=True).click()
