@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.rows import Row
-from lib.data.prefetch import core_count
-from lib.devices import half_type
+from lib.system.devices import half_type
+from lib.system.processes import core_count
 
 NAMES = ("training", "scores", "listing", "commands", "scale", "notebooks")
 

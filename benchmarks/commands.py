@@ -10,10 +10,10 @@ import torch
 from benchmarks.measuring import carstudy, scratch, seconds
 from benchmarks.photos import write_photos
 from benchmarks.rows import Row
-from lib.devices import inference_batch
-from lib.models.weights import RANDOM
+from lib.engine.weights import RANDOM
 from lib.recogniser import Recogniser, fit
 from lib.recogniser.arithmetic import arithmetic
+from lib.system.devices import inference_batch
 from lib.training.presets import DINO_BASE
 
 HELP_LIMIT_SECONDS, PREDICT_SLACK = 0.5, 1.15

@@ -14,13 +14,13 @@ from torch.nn.functional import cross_entropy
 from lib.data.domains import in_domain
 from lib.data.steps import Resize
 from lib.data.views import arrays, derive
-from lib.devices import half_type, mixed_precision
+from lib.engine.loop import Stepper
+from lib.engine.recipe import Recipe
 from lib.losses import hallucination_loss, restoration_loss
 from lib.models.hallucination import centred
+from lib.system.devices import half_type, mixed_precision
+from lib.system.workspace import Workspace
 from lib.training.hallucinating import Hallucination, low_view, trained_hallucinator
-from lib.training.loop import Stepper
-from lib.training.recipe import Recipe
-from lib.workspace import Workspace
 
 Epoch = Callable[[], None]
 Batches = Iterable[tuple[Tensor, Tensor]]

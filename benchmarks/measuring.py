@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 from unittest.mock import patch
 
-from lib.files import PACKAGE
+from lib.system.files import PACKAGE
 
 Result = TypeVar("Result")
 

@@ -18,7 +18,7 @@ import nbformat
 from benchmarks.measuring import carstudy, scratch, seconds
 from benchmarks.photos import scene
 from benchmarks.rows import Row
-from lib.batch import Job, plan
+from lib.cli.jobs import Job, plan
 
 DEMO_MINUTES, FIRST_FIGURE_MINUTES, STORED_SECONDS, REDRAW_MS = 20.0, 2.0, 20.0, 200.0
 UPLOAD_SIZE = (4032, 3024)  # a phone's photo

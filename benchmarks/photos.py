@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
-from lib.data.prefetch import core_count
+from lib.system.processes import core_count
 
 WEB_SIZE = (800, 567)  # width and height of a typical CompCars web photo
 

@@ -10,13 +10,13 @@ from benchmarks.photos import blotches, write_photos
 from benchmarks.rows import Row
 from lib.data.catalog import load_catalog
 from lib.data.splits import split_catalog
+from lib.engine.classification import outputs
+from lib.engine.recipe import Data
+from lib.engine.store import train_one
 from lib.scores import msp
-from lib.training.classification import outputs
+from lib.system.workspace import Workspace
 from lib.training.presets import OPEN_SET
-from lib.training.recipe import Data
-from lib.training.store import train_one
 from lib.trials import arm, summary
-from lib.workspace import Workspace
 
 FACTOR, LIMIT_GB = 10, 6.0
 

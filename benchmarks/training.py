@@ -21,15 +21,15 @@ from benchmarks.measuring import scratch, seconds
 from benchmarks.photos import write_photos
 from benchmarks.rows import Row
 from lib.data.catalog import load_catalog
-from lib.data.prefetch import core_count
 from lib.data.steps import Degrade
 from lib.data.views import derive, join
-from lib.models.weights import RANDOM
+from lib.engine.recipe import Data, Model, Recipe
+from lib.engine.store import train_one
+from lib.engine.weights import RANDOM
+from lib.system.processes import core_count
+from lib.system.workspace import Workspace
 from lib.training.presets import OPEN_SET
-from lib.training.recipe import Data, Model, Recipe
 from lib.training.stages import CROSS_DOMAIN, Stages
-from lib.training.store import train_one
-from lib.workspace import Workspace
 
 CLASSES, PAIRS = 858, 512
 PAPER, CACHED_SIDE = OPEN_SET["paper"], OPEN_SET["full"].pixels.longest

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from lib.engine.recipe import Recipe
 from lib.intervals import Interval, contrast, measure
 from lib.metrics import pool_tracks
-from lib.training.recipe import Recipe
 
 PHOTO_COLUMNS = ["seed", "photo", "group", "known", "label", "prediction", "score"]
 

@@ -2,10 +2,10 @@
 
 from lib.data.catalog import load_catalog
 from lib.data.splits import split_catalog
+from lib.engine.recipe import Data
+from lib.engine.store import stored_run
 from lib.training.open_set import DistilledSmoothing, OwnLoss
 from lib.training.presets import OPEN_SET
-from lib.training.recipe import Data
-from lib.training.store import stored_run
 
 # Notes each step in the file STEPS, so that a test can see who trained and how much.
 NOTING_LOSS = """

@@ -9,9 +9,9 @@ from PIL import Image
 from lib.data.catalog import load_catalog
 from lib.data.splits import split_catalog
 from lib.data.views import PhotoStep
+from lib.engine.recipe import Data
+from lib.system.workspace import Workspace
 from lib.training.presets import OPEN_SET
-from lib.training.recipe import Data
-from lib.workspace import Workspace
 from tests.pictures import picture, save
 
 AWKWARD_NAMES = ["$a_b$", "1", "10", "2", "<b>x</b>", "=1+1", "NA", "a, b", "Škoda"]

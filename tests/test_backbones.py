@@ -3,13 +3,13 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from lib.models import weights
+from lib.engine import weights
+from lib.engine.classification import outputs
+from lib.engine.store import stored_run, stored_runs
 from lib.models.backbones import Frozen, create_backbone, cut, feature_width
 from lib.models.classifier import Classifier, Head, Standardise
-from lib.training.classification import outputs
 from lib.training.dispatch import train
 from lib.training.open_set import ApiNet
-from lib.training.store import stored_run, stored_runs
 from tests.small_studies import class_folders, recipe_of, split_of, workspace_in
 
 FAMILIES = ["test_resnet", "resnext26ts", "test_convnext", "swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256"]

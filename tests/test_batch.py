@@ -5,9 +5,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib import batch, files
-from lib.batch import plan, safe_name
-from lib.lab import lab_command, own_notebooks
+from lib.cli import jobs as batch
+from lib.cli.jobs import plan, safe_name
+from lib.cli.lab import lab_command, own_notebooks
+from lib.system import files
 from tests.toy_notebooks import write_notebook
 
 PAPER = """
@@ -35,7 +36,7 @@ def shipped(tmp_path, monkeypatch):
     write_notebook(folder / "02_sweep.ipynb", common + "alphas = [\n  0.1,\n]\noverrides = dict(a=1)")
     write_notebook(folder / "11_results.ipynb", "out = ''")
     (folder / "paper2024.yaml").write_text(PAPER)
-    for module in ("lib.files", "lib.batch", "lib.lab"):
+    for module in ("lib.system.files", "lib.cli.jobs", "lib.cli.lab"):
         monkeypatch.setattr(f"{module}.SHIPPED_NOTEBOOKS", folder)
     monkeypatch.setattr(files, "CHECKOUT", None)
     monkeypatch.chdir(tmp_path)

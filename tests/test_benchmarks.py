@@ -15,8 +15,8 @@ from benchmarks import commands, controls, gpu, listing, measuring, notebooks, s
 from benchmarks.photos import blotches, scene, write_photos
 from lib import cli
 from lib.data.catalog import load_catalog
+from lib.engine.recipe import Model
 from lib.show.explorer import Explorer, photo_upload
-from lib.training.recipe import Model
 from tests.toy_notebooks import write_notebook
 
 TOY = training.Settings("cpu", ((Model("test_resnet"), 32),), 2, (0, 1), (None,), "smoke", 2, batch=4, repeats=1)

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lib.data.catalog import load_catalog
-from lib.files import SHIPPED_NOTEBOOKS
+from lib.system.files import SHIPPED_NOTEBOOKS
 from tests.browser import CHROMIUM, lab
 
 

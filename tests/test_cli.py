@@ -12,7 +12,7 @@ import nbformat
 import pytest
 
 from lib.cli import main
-from lib.files import PACKAGE
+from lib.system.files import PACKAGE
 from tests.toy_notebooks import write_notebook
 
 COMMAND = [sys.executable, "-P", "-m", "lib"]
@@ -84,7 +84,7 @@ def test_a_dry_run_lists_the_next_runs_and_writes_nothing(tmp_path, capfd):
     notebook = write_notebook(
         tmp_path / "toy.ipynb",
         "out = ''",
-        "from lib.training.dispatch import train\nfrom lib.workspace import Workspace\nfrom tests.arms import *",
+        "from lib.training.dispatch import train\nfrom lib.system.workspace import Workspace\nfrom tests.arms import *",
         "train([student_of(baseline())], Workspace.at(out))",
         "raise ValueError('past the training')",
     )

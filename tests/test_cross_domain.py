@@ -10,17 +10,17 @@ from lib.data.catalog import load_catalog
 from lib.data.domains import in_domain, paired_sources, split_domains, undegraded, with_surveillance
 from lib.data.steps import Degrade
 from lib.data.views import arrays, join
+from lib.engine.classification import outputs
+from lib.engine.store import stored_run
 from lib.models.hallucination import HallucinationNetwork, centred, half_size
 from lib.parts import part_box
 from lib.recogniser import Recogniser, from_run
+from lib.system.workspace import Workspace
 from lib.training.baselines import Box3D, Siamese, unpacked
-from lib.training.classification import outputs
 from lib.training.dispatch import train
 from lib.training.hallucinating import hallucinated, trained_hallucinator
 from lib.training.locating import PartChoice, automatic_choice, part_hits
 from lib.training.stages import CROSS_DOMAIN, Stages, blind_cameras
-from lib.training.store import stored_run
-from lib.workspace import Workspace
 
 CPU, SMOKE = torch.device("cpu"), CROSS_DOMAIN["smoke"]
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from lib.training import dispatch, workers
-from lib.training.classification import Classification
+from lib.engine import workers
+from lib.engine.classification import Classification
+from lib.engine.store import is_finished
+from lib.system.workspace import Workspace
+from lib.training import dispatch
 from lib.training.dispatch import DryRunStop, in_training_order, train, use_executor
-from lib.training.store import is_finished
-from lib.workspace import Workspace
 from tests.arms import FAILING_LOSS, NOTING_LOSS, baseline, result, student_of, with_loss
 
 CPU = torch.device("cpu")

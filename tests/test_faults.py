@@ -11,19 +11,19 @@ import pandas as pd
 import pytest
 import torch
 
-from lib.data import shelf, views
+from lib.data import stores, views
 from lib.data.splits import inner_fold
 from lib.data.steps import Resize
 from lib.data.views import arrays, derive
-from lib.files import atomic
+from lib.engine import loop, store
+from lib.engine.classification import outputs
+from lib.engine.store import is_finished, stored_run, stored_runs, train_one
 from lib.recogniser import from_run
-from lib.training import loop, store
-from lib.training.classification import outputs
+from lib.system.files import atomic
+from lib.system.workspace import Workspace
 from lib.training.dispatch import train
 from lib.training.open_set import LabelSmoothing
-from lib.training.store import is_finished, stored_run, stored_runs, train_one
 from lib.trials import arm, best_per_seed, metrics_table
-from lib.workspace import Workspace
 from tests.pictures import picture, save
 from tests.small_studies import class_folders, recipe_of, split_of, tinted, workspace_in
 
@@ -157,7 +157,7 @@ def test_a_damaged_shard_is_computed_again(how, split, workspace):
     expected = arrays(view, workspace).stack()
     damage(next(workspace.cache.glob("views/*/*.safetensors")), how)
     views._recent.clear()
-    shelf.shelf_at.cache_clear()
+    stores.array_cache_at.cache_clear()
     assert torch.equal(arrays(view, workspace).stack(), expected)
 
 

@@ -6,11 +6,11 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from lib.keys import key_of
-from lib.training import store
+from lib.engine import store
+from lib.engine.recipe import Data, Schedule
+from lib.system.keys import key_of
 from lib.training.dispatch import train
 from lib.training.open_set import DistilledSmoothing, LabelSmoothing, LogitNorm, OwnLoss
-from lib.training.recipe import Data, Schedule
 from tests.pictures import picture, save
 from tests.small_studies import class_folders, recipe_of, split_of, workspace_in
 

@@ -8,16 +8,16 @@ from torch import Generator, nn
 
 from lib.data.steps import CentreCrop, Resize
 from lib.data.views import arrays, derive
+from lib.engine.loader import Feed, Role, balanced, in_order, partners, shuffled
+from lib.engine.loop import Stepper, Task, make_optimiser, rate_share
+from lib.engine.objective import Objective
+from lib.engine.recipe import Pixels, Schedule
+from lib.engine.store import stored_run, trained_network
 from lib.models.backbones import create_backbone
 from lib.models.classifier import Classifier
 from lib.training.dispatch import train
-from lib.training.feed import Feed, Role, balanced, in_order, partners, shuffled
-from lib.training.loop import Stepper, Task, make_optimiser, rate_share
-from lib.training.objective import Objective
 from lib.training.open_set import DistilledSmoothing, LabelSmoothing, LogitNorm
 from lib.training.presets import OPEN_SET
-from lib.training.recipe import Pixels, Schedule
-from lib.training.store import stored_run, trained_network
 from tests.small_studies import Mirror, class_folders, recipe_of, split_of, workspace_in
 
 

@@ -11,9 +11,9 @@ import nbformat
 import pandas as pd
 import pytest
 
-from lib.files import CHECKOUT, SHIPPED_NOTEBOOKS
 from lib.show.record import papers
 from lib.show.results import ORDER, Results
+from lib.system.files import CHECKOUT, SHIPPED_NOTEBOOKS
 from lib.training.locating import PartChoice
 from lib.training.stages import CROSS_DOMAIN
 from tests import miniatures

@@ -1,6 +1,6 @@
 import pytest
 
-from lib.parameters import as_meant, one_of, read_parameters
+from lib.study.parameters import as_meant, one_of, read_parameters
 
 CELL = 'data = "rendered"\npreset = "auto"\nseeds = [0, 1, 2]\ndevice = "auto"\nout = ""\nalpha = 0.1'
 

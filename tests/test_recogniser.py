@@ -17,12 +17,12 @@ from lib.data import detect
 from lib.data.catalog import load_catalog
 from lib.data.photos import read_photo
 from lib.data.views import derive
+from lib.engine.classification import outputs
+from lib.engine.recipe import Data
 from lib.recogniser import Recogniser, fit, fitting, from_run
 from lib.recogniser.arithmetic import arithmetic
 from lib.scores import Gaussians
-from lib.training.classification import outputs
 from lib.training.hallucinating import Upscale, hallucinated
-from lib.training.recipe import Data
 from tests.pictures import save
 from tests.small_studies import AWKWARD_NAMES, Mirror, class_folders, recipe_of, split_of, tinted, workspace_in
 
@@ -285,7 +285,7 @@ def test_the_folder_is_all_that_a_model_needs(source, tmp_path, monkeypatch):
     start.unlink()
     monkeypatch.setenv("CARSTUDY_CACHE", str(tmp_path / "empty"))
     monkeypatch.setattr("socket.socket", lambda *_, **__: pytest.fail("used the network"))
-    monkeypatch.setattr("lib.models.weights._published", lambda _: pytest.fail("looked for published weights"))
+    monkeypatch.setattr("lib.engine.weights._published", lambda _: pytest.fail("looked for published weights"))
     moved = (tmp_path / "model").rename(tmp_path / "elsewhere")
     pd.testing.assert_frame_equal(Recogniser.load(moved, "cpu").predict(source), expected)
     assert sorted(path.name for path in moved.iterdir()) == ["model.json", "weights.safetensors"]

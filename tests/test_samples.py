@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from lib.engine.store import stored_runs
 from lib.models.classifier import Classifier
 from lib.recogniser import Recogniser
-from lib.training.store import stored_runs
 
 SAMPLES = Path(__file__).parent / "samples"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_bytes())

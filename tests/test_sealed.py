@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from lib.data.render import rendered_set
-from lib.data.sealed import sealed_folder
+from lib.data.stores import checksummed_folder
 
 DAMAGE = {
     "changed": lambda file: file.write_bytes(file.read_bytes()[::-1]),
@@ -23,18 +23,18 @@ def offline(folder):
 @pytest.mark.parametrize("how", DAMAGE)
 @pytest.mark.parametrize("name", ["photo", "seal"])
 def test_a_damaged_folder_is_made_again(name, how, tmp_path):
-    folder = sealed_folder(tmp_path / "set", fill)
+    folder = checksummed_folder(tmp_path / "set", fill)
     DAMAGE[how](folder / name)
     with pytest.raises(ConnectionError):
-        sealed_folder(folder, offline)
+        checksummed_folder(folder, offline)
     assert any(folder.iterdir())
-    assert (sealed_folder(folder, fill) / "photo").read_bytes() == b"pixels"
+    assert (checksummed_folder(folder, fill) / "photo").read_bytes() == b"pixels"
 
 
 def test_a_whole_folder_is_not_made_again(tmp_path):
-    folder = sealed_folder(tmp_path / "set", fill)
+    folder = checksummed_folder(tmp_path / "set", fill)
     (folder / ".DS_Store").touch()
-    assert (sealed_folder(folder, offline) / "photo").read_bytes() == b"pixels"
+    assert (checksummed_folder(folder, offline) / "photo").read_bytes() == b"pixels"
 
 
 @pytest.mark.parametrize("name", ["truth.json", "0003.jpg"])

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from lib.training import loop, slurm
+from lib.engine import loop, slurm
+from lib.engine.store import is_finished
+from lib.system.workspace import Workspace
 from lib.training.dispatch import train, use_executor
-from lib.training.store import is_finished
-from lib.workspace import Workspace
 from tests.arms import FAILING_LOSS, baseline, result, student_of, with_loss
 
 SCRIPT = Path(__file__).with_name("slurm.sh")
@@ -23,7 +23,7 @@ CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 HANGING_LOSS = """
 import os, pathlib, time
 import torch
-from lib.training import loop
+from lib.engine import loop
 
 loop.CHECKPOINT_SECONDS = 0
 steps = []

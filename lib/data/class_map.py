@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from pandas import DataFrame
 
-from lib.files import atomic
+from lib.system.files import atomic
 
 HEADER = "# surveillance class: web class. Write '' where a class has no partner.\n"
 # A generation or a model year at the end. Two words must come first, as "Peugeot 2008" is a model.

@@ -11,9 +11,9 @@ from torchvision.ops import box_area, clip_boxes_to_image, nms
 from tqdm.auto import tqdm
 
 from lib.data.photos import read_photo
-from lib.data.shelf import shelf_at
-from lib.files import cache_home
-from lib.keys import key_of
+from lib.data.stores import array_cache_at
+from lib.system.files import cache_home
+from lib.system.keys import key_of
 
 FASTER_RCNN = "fasterrcnn"
 VEHICLES = {"car", "truck", "bus"}
@@ -95,7 +95,7 @@ def _hub_detector(name: str, device: str | torch.device) -> Network:
 def crop_to_vehicles(catalog: DataFrame, name: str, device: str | torch.device) -> DataFrame:
     """The rows whose photo holds a vehicle, with `box` set to the largest. Each photo is searched once, ever."""
     settings = (name, sorted(VEHICLES), MIN_CONFIDENCE, SAME_VEHICLE_IOU, SHORT_SIDES)
-    shelf = shelf_at(cache_home() / "detections" / key_of(settings))
+    shelf = array_cache_at(cache_home() / "detections" / key_of(settings))
     paths = dict(zip(catalog["digest"], catalog["path"], strict=True))
     if new := sorted(shelf.missing(list(paths))):
         detector, found = Detector(name, device), {}

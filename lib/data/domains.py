@@ -5,7 +5,7 @@ import pandas as pd
 
 from lib.data.catalog import catalog_of
 from lib.data.class_map import apply_class_map
-from lib.data.sides import carve, lots
+from lib.data.sides import hold_out_groups, stable_uniform
 from lib.data.splits import Split, split_catalog
 from lib.data.steps import Degrade
 from lib.data.views import derive, join
@@ -39,7 +39,9 @@ def with_surveillance(catalog: pd.DataFrame, camera: Degrade) -> pd.DataFrame:
         return derive(catalog)
     rows = catalog.sort_values(["label", "digest"], ignore_index=True)
     chosen = np.zeros(len(rows), bool)
-    chosen[carve(rows, lots(rows["group"].tolist(), "simulated", 0), SIMULATED_SHARE, spare=1)] = True
+    chosen[hold_out_groups(rows, stable_uniform(rows["group"].tolist(), "simulated", 0), SIMULATED_SHARE, spare=1)] = (
+        True
+    )
     return join(derive(rows[chosen], camera).assign(domain="surveillance", origin="simulated"), rows[~chosen])
 
 

@@ -19,8 +19,8 @@ from tqdm.auto import tqdm
 
 from lib.data.duplicates import HASH_SIDE, perceptual_hash
 from lib.data.photos import decode
-from lib.data.prefetch import prefetched, reader_threads
-from lib.files import atomic, cache_home
+from lib.system.files import atomic, cache_home
+from lib.system.processes import prefetched, reader_threads
 
 # Raise this when a record's meaning changes.
 _VERSION = 1

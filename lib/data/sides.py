@@ -14,12 +14,12 @@ from lib.data.notices import notify
 VALIDATION_SHARE = 0.2
 
 
-def lots(names: Iterable[str], purpose: str, seed: int) -> np.ndarray:
+def stable_uniform(names: Iterable[str], purpose: str, seed: int) -> np.ndarray:
     """A number in [0, 1) for each name. Unlike a shuffle's, it does not depend on which other names are there."""
     return np.array([xxhash.xxh3_64_intdigest(f"{purpose} {seed} {name}".encode()) >> 11 for name in names]) / 2**53
 
 
-def carve(rows: DataFrame, priority: np.ndarray, shares: float | np.ndarray, spare: int) -> np.ndarray:
+def hold_out_groups(rows: DataFrame, priority: np.ndarray, shares: float | np.ndarray, spare: int) -> np.ndarray:
     """Which rows to set aside: whole groups, the least `priority` first, as near each class's share as they allow.
 
     A class with a share above 0 gives at least one group if it can, and every class keeps `spare` groups.
@@ -83,7 +83,7 @@ def by_camera(rows: DataFrame, share: float, side: str, seed: int) -> np.ndarray
             f"A split by camera needs two cameras or more, and the source names {len(sizes)}. "
             "Add a camera column or a camera pattern, or split at random."
         )
-    sizes = sizes.iloc[np.argsort(lots(sizes.index, "camera", seed))]
+    sizes = sizes.iloc[np.argsort(stable_uniform(sizes.index, "camera", seed))]
     chosen: list[str] = []
     wanted = share * sizes.sum()
     for camera, size in sizes.items():
@@ -113,5 +113,7 @@ def with_validation(rows: DataFrame, sides: np.ndarray, seed: int) -> np.ndarray
     shares = np.where(train["label"].isin(rows["label"][sides == "val"].unique()), 0, VALIDATION_SHARE)
     sides = sides.copy()
     if shares.any():
-        sides[pool[carve(train, lots(train["group"].tolist(), "val", seed), shares, spare=1)]] = "val"
+        sides[pool[hold_out_groups(train, stable_uniform(train["group"].tolist(), "val", seed), shares, spare=1)]] = (
+            "val"
+        )
     return sides

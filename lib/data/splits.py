@@ -12,7 +12,15 @@ import numpy as np
 from pandas import DataFrame
 
 from lib.data.notices import listing, notify
-from lib.data.sides import VALIDATION_SHARE, as_published, by_camera, carve, lots, typicality, with_validation
+from lib.data.sides import (
+    VALIDATION_SHARE,
+    as_published,
+    by_camera,
+    hold_out_groups,
+    stable_uniform,
+    typicality,
+    with_validation,
+)
 
 WAYS = ("random", "camera", "published", "hard")
 
@@ -74,14 +82,14 @@ def split_catalog(
         sides = by_camera(rows, test_share or VALIDATION_SHARE, "test" if test_share else "val", seed)
     elif test_share:
         if how == "random":
-            priority = lots(rows["group"].tolist(), "test", seed)
+            priority = stable_uniform(rows["group"].tolist(), "test", seed)
         elif features is None or np.ndim(features) != 2 or len(features) != len(rows):
             raise ValueError(f"The hard split needs features: one row for each of the {len(rows):,} photos.")
         elif not np.isfinite(features).all():
             raise ValueError("The hard split's features hold NaN or infinity. Compute them again in float32.")
         else:
             priority = typicality(rows, np.asarray(features)[order])
-        sides[carve(rows, priority, test_share, spare=2)] = "test"
+        sides[hold_out_groups(rows, priority, test_share, spare=2)] = "test"
     if not test_share:
         sides[sides == "test"] = ""
     sides = with_validation(rows, sides, seed)
@@ -132,7 +140,7 @@ def subset(split: Split, classes: float, samples: float, seed: int) -> Split:
     rows = split.rows[~split.rows["label"].isin(order[count:])].reset_index(drop=True)
     train = rows[rows["side"] == "train"]
     # Photos of a group share a lot, so fewer samples also means fewer vehicles.
-    by_class = train.assign(lot=lots(train["group"].tolist(), "subset", seed)).groupby("label")["lot"]
+    by_class = train.assign(lot=stable_uniform(train["group"].tolist(), "subset", seed)).groupby("label")["lot"]
     surplus = by_class.rank(method="first") > by_class.transform("size").map(lambda size: _share_of(size, samples))
     return Split(rows.drop(train.index[surplus]).reset_index(drop=True), tuple(sorted(order[:count])), split.too_small)
 
@@ -163,7 +171,7 @@ def _classes_on(rows: DataFrame, sides: np.ndarray, *wanted: str) -> set[str]:
 
 def _shuffled(names: Iterable[str], purpose: str, seed: int) -> list[str]:
     ordered = sorted(names)
-    return [ordered[index] for index in np.argsort(lots(ordered, purpose, seed))]
+    return [ordered[index] for index in np.argsort(stable_uniform(ordered, purpose, seed))]
 
 
 def _share_of(count: int, share: float) -> int:

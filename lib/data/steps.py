@@ -13,9 +13,9 @@ from torchvision.transforms.v2.functional import center_crop, to_pil_image
 
 from lib.data.photos import read_photo
 from lib.data.views import PhotoStep
-from lib.keys import seed_of
 from lib.models.box3d import unpack
 from lib.parts import part_box
+from lib.system.keys import seed_of
 
 Size = tuple[int, int]  # height, width
 Range = tuple[float, float]

@@ -16,11 +16,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from lib.data.photos import read_photo
-from lib.data.prefetch import loader_threads, prefetched, reader_threads
-from lib.data.shelf import Shelf, shelf_at
-from lib.devices import inference_batch
-from lib.keys import key_of, text_key
-from lib.workspace import Workspace
+from lib.data.stores import ArrayCache, array_cache_at
+from lib.system.devices import inference_batch, loader_threads
+from lib.system.keys import key_of, text_key
+from lib.system.processes import prefetched, reader_threads
+from lib.system.workspace import Workspace
 
 VIEW_VERSION = 1  # rises when decoding or a step gives other arrays
 SHARD_ROWS = 512
@@ -150,7 +150,7 @@ def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     for key, positions in pd.Series(keys).groupby(keys).indices.items():
         alike, chain = rows.iloc[positions], chains[positions[0]]
         if chain:
-            shelf = shelf_at(workspace.cache / "views" / key)
+            shelf = array_cache_at(workspace.cache / "views" / key)
             _fill(shelf, alike, chain, workspace)
             readers |= {position: shelf.reader(names[position]) for position in positions}
         else:
@@ -164,7 +164,7 @@ def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     return result
 
 
-def _fill(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
+def _fill(shelf: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
     names = pd.Series(photo_names(rows))
     if not shelf.missing(names.tolist()):
         return
@@ -176,7 +176,7 @@ def _fill(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) 
     shelf.require(names.tolist())
 
 
-def _compute(shelf: Shelf, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
+def _compute(shelf: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
     """Go on from the chain's last cached step: some photo steps, then at most one network."""
     start = max((at + 1 for at, step in enumerate(chain[:-1]) if isinstance(step, NetworkStep)), default=0)
     parent = arrays(with_chains(rows, [chain[:start]] * len(rows)), workspace) if start else None

@@ -8,8 +8,8 @@ import torch
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-from lib.devices import half_type, mixed_precision
 from lib.scores import linear_by_convolution
+from lib.system.devices import half_type, mixed_precision
 
 
 class _LinearByConvolution(TorchFunctionMode):

@@ -16,21 +16,21 @@ from lib.data.sides import VALIDATION_SHARE, by_camera
 from lib.data.splits import Split, inner_fold, split_catalog
 from lib.data.steps import Degrade, Resize
 from lib.data.views import arrays, chains_of, derive, distinct_chains, with_chains
-from lib.devices import inference_batch, pick_device
-from lib.files import cache_home
+from lib.engine.classification import Classification, outputs
+from lib.engine.inputs import starting_layers
+from lib.engine.loader import in_order
+from lib.engine.recipe import Data, Recipe
+from lib.engine.store import stored_run
 from lib.metrics import accuracy, false_accepts, threshold_keeping
 from lib.recogniser.model import MAHALANOBIS, MSP, Card, Recogniser, require_unused
 from lib.scores import Gaussians
-from lib.training.classification import Classification, outputs
+from lib.system.devices import inference_batch, pick_device
+from lib.system.files import cache_home
+from lib.system.workspace import Workspace
 from lib.training.dispatch import train
-from lib.training.feed import in_order
 from lib.training.hallucinating import Hallucinate, trained_hallucinator
-from lib.training.inputs import starting_layers
 from lib.training.joint import Joint
 from lib.training.presets import preset_name, recogniser_recipe
-from lib.training.recipe import Data, Recipe
-from lib.training.store import stored_run
-from lib.workspace import Workspace
 
 CLOSE = 0.25  # of the scores' deviation; 16-bit arithmetic moves a score by a few hundredths of it
 

@@ -17,21 +17,21 @@ from lib.data.catalog import from_names
 from lib.data.detect import Detector
 from lib.data.notices import listing, notify
 from lib.data.photos import find_photos, read_photo
-from lib.data.prefetch import prefetched, reader_threads
 from lib.data.steps import Resize
-from lib.devices import inference_batch, pick_device
-from lib.files import atomic
-from lib.keys import file_key
+from lib.engine.inputs import framing
+from lib.engine.recipe import Pixels
+from lib.engine.weights import RANDOM, weights_file
 from lib.metrics import pool_tracks
 from lib.models.backbones import Frozen, Layers, create_backbone, cut, feature_width
 from lib.models.classifier import Classifier
 from lib.models.hallucination import HallucinationNetwork, half_size
 from lib.models.recognition import RecognitionNetwork
-from lib.models.weights import RANDOM, weights_file
 from lib.recogniser.arithmetic import arithmetic
 from lib.scores import Gaussians
-from lib.training.inputs import framing
-from lib.training.recipe import Pixels
+from lib.system.devices import inference_batch, pick_device
+from lib.system.files import atomic
+from lib.system.keys import file_key
+from lib.system.processes import prefetched, reader_threads
 
 MODEL_FORMAT = 1
 MAHALANOBIS, MSP = "relative_mahalanobis++", "msp"

@@ -7,9 +7,9 @@ import ipywidgets as widgets
 import pandas as pd
 from PIL import Image
 
+from lib.engine.store import StoredRun
 from lib.show.explorer import Explorer
 from lib.show.sheets import bar_list, sheet, stacked
-from lib.training.store import StoredRun
 
 SHOWN = 30
 LABELS = ("data", "preset", "folder")

@@ -11,7 +11,7 @@ from lib.losses import distilled_targets, smoothed_targets
 from lib.metrics import threshold_keeping
 from lib.show.explorer import Explorer
 from lib.show.sheets import Section, Thumbnails, Tile, sheet
-from lib.workspace import Workspace
+from lib.system.workspace import Workspace
 
 ROW = 6
 

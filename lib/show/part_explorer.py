@@ -15,12 +15,12 @@ from torch import Tensor
 from lib.data.photos import read_photo
 from lib.data.steps import Shrink, resize
 from lib.data.views import arrays
+from lib.engine.inputs import Trunk
 from lib.parts import part_box, peaks, rank_channels
 from lib.show.explorer import Explorer, photo_upload
 from lib.show.sheets import Section, Thumbnails, Tile, picture, sheet
-from lib.training.inputs import Trunk
+from lib.system.workspace import Workspace
 from lib.training.locating import PartChoice
-from lib.workspace import Workspace
 
 ROW = 8
 PAGE = 2 * ROW

@@ -14,7 +14,7 @@ from lib.data.steps import Shrink
 from lib.recogniser import Recogniser
 from lib.show.explorer import Explorer, photo_upload
 from lib.show.sheets import Section, Thumbnails, Tile, picture, sheet
-from lib.workspace import Workspace
+from lib.system.workspace import Workspace
 
 EXAMPLES = 60
 

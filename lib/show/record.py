@@ -15,10 +15,10 @@ from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lib.files import atomic, is_dry_run, notebook_file
 from lib.intervals import Interval, verdict
 from lib.show.sheets import as_jpeg, bar_list, stacked
 from lib.show.tables import as_csv, as_html, as_latex, readable, signed
+from lib.system.files import atomic, is_dry_run, notebook_file
 
 RECORD_FORMAT = 1
 MANIFEST = "study.json"

@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lib.files import atomic
 from lib.show.plots import COLOURS, errors, panels
 from lib.show.record import papers
 from lib.show.results import Results
 from lib.show.tables import as_html
+from lib.system.files import atomic
 
 VERDICT_COLOURS = {"holds": COLOURS[2], "fails": COLOURS[3], "inconclusive": COLOURS[7]}
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from lib.files import default_out
-from lib.keys import key_of
+from lib.engine.store import StoredRun, stored_runs
 from lib.show.record import MANIFEST, Record, papers, read_manifest
-from lib.training.store import StoredRun, stored_runs
-from lib.workspace import Workspace
+from lib.system.files import default_out
+from lib.system.keys import key_of
+from lib.system.workspace import Workspace
 
 ORDER = (
     *("data_tour", "label_smoothing", "alpha_sweep", "open_set_scores", "architectures", "scaling"),

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lib.data.steps import Shrink
 from lib.data.views import arrays, derive
-from lib.workspace import Workspace
+from lib.system.workspace import Workspace
 
 WIDTH, GAP, LINE = 960, 6, 15
 INK, FAINT, BLUE = "#1a1a1a", "#555555", "#0173b2"

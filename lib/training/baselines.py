@@ -11,16 +11,16 @@ from torch.nn.functional import cross_entropy, normalize
 from lib.data.domains import in_domain
 from lib.data.steps import Size, Unpack
 from lib.data.views import derive
+from lib.engine.classification import ClassifierTask
+from lib.engine.inputs import photo_role
+from lib.engine.loader import Batch, Draw, Feed, partners
+from lib.engine.loop import Task
+from lib.engine.recipe import Recipe
 from lib.losses import contrastive_loss
 from lib.models.box3d import BOX_CODE_WIDTH, box_code
 from lib.models.classifier import Classifier
-from lib.training.classification import ClassifierTask
-from lib.training.feed import Batch, Draw, Feed, partners
-from lib.training.inputs import photo_role
-from lib.training.loop import Task
+from lib.system.workspace import Workspace
 from lib.training.open_set import CrossEntropy
-from lib.training.recipe import Recipe
-from lib.workspace import Workspace
 
 
 class _TwoStreamTask(ClassifierTask):

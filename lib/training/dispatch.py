@@ -9,12 +9,12 @@ from contextlib import closing
 
 from tqdm.auto import tqdm
 
-from lib.files import is_dry_run
-from lib.training.attempt import Failure, Outcomes, attempt, orphaned
-from lib.training.recipe import Recipe
-from lib.training.store import is_finished
-from lib.training.workers import cards, on_workers
-from lib.workspace import Workspace
+from lib.engine.attempt import Failure, Outcomes, attempt, orphaned
+from lib.engine.recipe import Recipe
+from lib.engine.store import is_finished
+from lib.engine.workers import cards, on_workers
+from lib.system.files import is_dry_run
+from lib.system.workspace import Workspace
 
 EXECUTORS = ("auto", "inline", "gpus", "slurm")
 
@@ -83,7 +83,7 @@ def _executed(missing: list[Recipe], workspace: Workspace) -> Outcomes:
     name, per_gpu = os.environ.get("CARSTUDY_EXECUTOR") or "auto", os.environ.get("CARSTUDY_PER_GPU") or "1"
     _check(name, per_gpu)
     if name == "slurm":
-        from lib.training.slurm import on_slurm  # submitit cannot be imported on Windows
+        from lib.engine.slurm import on_slurm  # submitit cannot be imported on Windows
 
         yield from on_slurm(missing, workspace, json.loads(os.environ.get("CARSTUDY_SLURM") or "{}"))
     elif name == "gpus" or (name == "auto" and len(cards(workspace.device)) * int(per_gpu) > 1):

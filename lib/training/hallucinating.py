@@ -11,16 +11,16 @@ from torch.nn.functional import mse_loss
 from lib.data.domains import in_domain
 from lib.data.steps import Resize
 from lib.data.views import arrays, derive
-from lib.devices import mixed_precision
+from lib.engine.inputs import Trunk, labels_of
+from lib.engine.loader import Batch, Draw, Feed, Role, in_order, partners, shuffled
+from lib.engine.loop import Task
+from lib.engine.objective import Objective
+from lib.engine.recipe import Recipe
+from lib.engine.store import RunStep, trained_network
 from lib.losses import hallucination_loss, restoration_loss
 from lib.models.hallucination import HallucinationNetwork, centred, half_size
-from lib.training.feed import Batch, Draw, Feed, Role, in_order, partners, shuffled
-from lib.training.inputs import Trunk, labels_of
-from lib.training.loop import Task
-from lib.training.objective import Objective
-from lib.training.recipe import Recipe
-from lib.training.store import RunStep, trained_network
-from lib.workspace import Workspace
+from lib.system.devices import mixed_precision
+from lib.system.workspace import Workspace
 
 VALIDATION_PAIRS = 256
 

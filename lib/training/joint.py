@@ -10,15 +10,15 @@ from torch.nn.functional import cross_entropy, mse_loss
 from lib.data.domains import in_domain
 from lib.data.steps import Degrade
 from lib.data.views import arrays, derive, join
+from lib.engine.classification import ClassifierTask
+from lib.engine.inputs import Trunk, labels_of
+from lib.engine.loader import Batch, Draw, Feed, Role, shuffled
+from lib.engine.loop import Task
+from lib.engine.recipe import Recipe
 from lib.models.classifier import Classifier
-from lib.training.classification import ClassifierTask
-from lib.training.feed import Batch, Draw, Feed, Role, shuffled
+from lib.system.workspace import Workspace
 from lib.training.hallucinating import low_view, trained_hallucinator
-from lib.training.inputs import Trunk, labels_of
-from lib.training.loop import Task
 from lib.training.open_set import CrossEntropy
-from lib.training.recipe import Recipe
-from lib.workspace import Workspace
 
 
 def degraded_copies(rows: pd.DataFrame, cameras: tuple[Degrade, ...]) -> pd.DataFrame:

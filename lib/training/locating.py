@@ -12,11 +12,11 @@ from torch import Tensor
 
 from lib.data.steps import CropPart, Resize
 from lib.data.views import NetworkStep, arrays, derive, join
-from lib.files import atomic
+from lib.engine.inputs import Trunk, starting_layers
+from lib.engine.recipe import Model
 from lib.parts import hits, peaks, pick_channels
-from lib.training.inputs import Trunk, starting_layers
-from lib.training.recipe import Model
-from lib.workspace import Workspace
+from lib.system.files import atomic
+from lib.system.workspace import Workspace
 
 CHOICE_FORMAT = 1
 HIT_RADIUS = 0.08  # of the photo's width

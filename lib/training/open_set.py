@@ -10,14 +10,14 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy
 
+from lib.engine.classification import Classification, ClassifierTask, Criterion, outputs
+from lib.engine.loader import Batch, balanced
+from lib.engine.loop import Task
+from lib.engine.recipe import Recipe, require_number
 from lib.losses import distilled_targets, logit_norm_loss, smoothed_targets, teacher_confusion
 from lib.models.api_net import PairwiseInteraction
 from lib.models.classifier import Classifier
-from lib.training.classification import Classification, ClassifierTask, Criterion, outputs
-from lib.training.feed import Batch, balanced
-from lib.training.loop import Task
-from lib.training.recipe import Recipe, require_number
-from lib.workspace import Workspace
+from lib.system.workspace import Workspace
 
 
 @dataclass(frozen=True)

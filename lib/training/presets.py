@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from lib.models.weights import RANDOM
-from lib.training.inputs import Trunk
+from lib.engine.inputs import Trunk
+from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
+from lib.engine.weights import RANDOM
 from lib.training.open_set import CrossEntropy, DistilledSmoothing, LabelSmoothing
-from lib.training.recipe import Data, Model, Pixels, Recipe, Schedule
 
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 RESNET18 = "resnet18.a1_in1k"

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from lib.data.domains import in_domain
-from lib.data.sides import lots
+from lib.data.sides import stable_uniform
 from lib.data.steps import Degrade
+from lib.engine.inputs import Trunk
+from lib.engine.objective import Objective
+from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
 from lib.training.hallucinating import Hallucination, Upscale
-from lib.training.inputs import Trunk
 from lib.training.joint import Joint
-from lib.training.objective import Objective
 from lib.training.presets import DINO_SMALL, RESNET18, TINY, WIDE, Preset
-from lib.training.recipe import Data, Model, Pixels, Recipe, Schedule
 
 STAGES = ("pretraining", "stage_one", "tuning", "joint", "locator")
 
@@ -129,7 +129,7 @@ class Stages:
     @cached_property
     def _web_with_validation(self) -> pd.DataFrame:
         """Pre-training sees no surveillance photo, so a twentieth of the web photos picks its epoch."""
-        lot = lots(self.web["group"].tolist(), "pretraining", self.seed)
+        lot = stable_uniform(self.web["group"].tolist(), "pretraining", self.seed)
         return self.web.assign(side=np.where(lot <= np.quantile(lot, 0.05), "val", "train"))
 
     @cached_property

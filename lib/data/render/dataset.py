@@ -13,8 +13,8 @@ from lib.data.render.car import build_car
 from lib.data.render.designs import Design, designs
 from lib.data.render.photo import photograph
 from lib.data.render.shots import Shot, track_shots, web_shot
-from lib.data.sealed import sealed_folder
-from lib.files import cache_home
+from lib.data.stores import checksummed_folder
+from lib.system.files import cache_home
 
 TRUTH = "truth.json"
 
@@ -41,7 +41,7 @@ def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
     # The renderer's source is its version, so an edit is never answered with old photos.
     source = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     folder = cache_home() / "rendered" / xxhash.xxh3_64_hexdigest(f"{size} {seed} ".encode() + source)
-    sealed_folder(folder, lambda empty: _write(empty, SIZES[size], seed))
+    checksummed_folder(folder, lambda empty: _write(empty, SIZES[size], seed))
     return pd.DataFrame(_read(folder)).assign(origin="rendered")
 
 

@@ -9,9 +9,9 @@ import xxhash
 from pandas import DataFrame
 from tqdm.auto import tqdm
 
-from lib.data.sealed import sealed_folder
 from lib.data.sources.layout import PUBLISHED_SIDES
-from lib.files import cache_home
+from lib.data.stores import checksummed_folder
+from lib.system.files import cache_home
 
 PREFIX = "hf:"
 
@@ -40,7 +40,7 @@ def _fetch(source: str) -> tuple[Path, dict[str, Any]]:
         key = name.replace("/", "--")
     else:
         raise ValueError(f"{source!r} names no data set. Write hf:owner/name, such as hf:tanganke/stanford_cars.")
-    folder = sealed_folder(cache_home() / "hub" / key, lambda empty: _download(name, empty))
+    folder = checksummed_folder(cache_home() / "hub" / key, lambda empty: _download(name, empty))
     return folder, json.loads((folder / "index.json").read_bytes())
 
 

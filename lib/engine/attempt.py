@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Generator
 from typing import NamedTuple
 
-from lib.training.recipe import Recipe
-from lib.training.store import is_finished, train_one
-from lib.workspace import Workspace
+from lib.engine.recipe import Recipe
+from lib.engine.store import is_finished, train_one
+from lib.system.workspace import Workspace
 
 _EXPLAINED = (ValueError, FileNotFoundError, OSError, MemoryError, FloatingPointError)
 

@@ -15,14 +15,14 @@ from lib.data.domains import in_domain, paired_sources, split_domains, with_surv
 from lib.data.splits import Split
 from lib.data.steps import Degrade
 from lib.data.views import arrays, join
-from lib.files import is_dry_run
-from lib.keys import fields_of, key_of
-from lib.parameters import one_of
+from lib.engine.inputs import Trunk
+from lib.engine.objective import Objective
 from lib.show.record import paragraph
 from lib.study import Study, with_unknowns
-from lib.training.inputs import Trunk
+from lib.study.parameters import one_of
+from lib.system.files import is_dry_run
+from lib.system.keys import fields_of, key_of
 from lib.training.locating import PartChoice
-from lib.training.objective import Objective
 from lib.training.stages import CROSS_DOMAIN, STAGES, Stages
 from lib.trials import Arm, arm
 

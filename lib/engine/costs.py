@@ -10,11 +10,11 @@ from torch import Tensor
 
 from lib.data.steps import Resize
 from lib.data.views import NetworkStep, arrays, derive
-from lib.devices import inference_batch, machine_name, mixed_precision
+from lib.engine.inputs import starting_layers
+from lib.engine.recipe import Model, Recipe
 from lib.models.backbones import Frozen
-from lib.training.inputs import starting_layers
-from lib.training.recipe import Model, Recipe
-from lib.workspace import Workspace
+from lib.system.devices import inference_batch, machine_name, mixed_precision
+from lib.system.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,11 @@ import torch
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from lib.data.prefetch import core_count
-from lib.keys import text_key
-from lib.processes import python_calling
-from lib.training.attempt import Failure, Outcomes, orphaned
-from lib.training.recipe import Recipe
-from lib.workspace import Workspace
+from lib.engine.attempt import Failure, Outcomes, orphaned
+from lib.engine.recipe import Recipe
+from lib.system.keys import text_key
+from lib.system.processes import core_count, python_calling
+from lib.system.workspace import Workspace
 
 POLL_SECONDS = 0.5  # how soon a slot that another process gave up is noticed
 
@@ -55,7 +54,7 @@ class _Slot:
         except Timeout:
             return False
         if not self.process:
-            command, pipe = python_calling("lib.training.worker"), subprocess.PIPE
+            command, pipe = python_calling("lib.engine.worker"), subprocess.PIPE
             self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self.environment)
         return True
 

@@ -1,21 +1,23 @@
-"""The one disk cache of arrays: a folder of safetensors shards, each named after its own checksum."""
+"""What the caches are made of: arrays by name, and folders of files. Both notice damage by checksum."""
 
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import xxhash
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from lib.files import atomic
-from lib.keys import file_key
+from lib.system.files import atomic
+from lib.system.keys import file_key, key_of
 
 
-class Shelf:
+class ArrayCache:
     """Arrays by name. Shards are only ever added whole, so any number of processes can share the folder."""
 
     def __init__(self, folder: Path) -> None:
@@ -73,6 +75,27 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=32)
-def shelf_at(folder: Path) -> Shelf:
-    """One `Shelf` a folder, so that a process verifies each shard once."""
-    return Shelf(folder)
+def array_cache_at(folder: Path) -> ArrayCache:
+    """One `ArrayCache` a folder, so that a process verifies each shard once."""
+    return ArrayCache(folder)
+
+
+SEAL = "seal"
+
+
+def checksummed_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
+    """`folder`, holding exactly what `fill` wrote into an empty one. Processes that want it wait for the first."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not (folder / SEAL).is_file() or (folder / SEAL).read_bytes() != _checksum(folder):
+            with atomic(folder) as scratch:
+                scratch.mkdir()
+                fill(scratch)
+                (scratch / SEAL).write_bytes(_checksum(scratch))
+                shutil.rmtree(folder, ignore_errors=True)  # only now, as `fill` may fail for lack of a network
+    return folder
+
+
+def _checksum(folder: Path) -> bytes:
+    """Hidden files do not count, since a file manager leaves them in any folder that it shows."""
+    return key_of({file.name: file_key(file) for file in folder.glob("[!.]*") if file.name != SEAL}).encode()

@@ -29,8 +29,8 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _run(arguments: Namespace) -> int:
-    from lib.batch import plan
-    from lib.files import default_out
+    from lib.cli.jobs import plan
+    from lib.system.files import default_out
 
     given = _given(arguments, *_SHORTCUTS, "out") | dict(arguments.parameters)
     out = Path(given.pop("out", "") or default_out()).expanduser().absolute()
@@ -44,7 +44,7 @@ def _run(arguments: Namespace) -> int:
         "CARSTUDY_SLURM": arguments.slurm and json.dumps(dict(arguments.slurm)),
         "CARSTUDY_PER_GPU": arguments.per_gpu,
     }
-    from lib.launch import Batch, summary
+    from lib.cli.runner import Batch, summary
 
     batch = Batch(out, arguments.jobs, arguments.dry_run, {name: str(item) for name, item in settings.items() if item})
     outcomes = batch.run(jobs)
@@ -53,7 +53,7 @@ def _run(arguments: Namespace) -> int:
 
 
 def _lab(arguments: Namespace) -> None:
-    from lib.lab import lab_command, own_notebooks
+    from lib.cli.lab import lab_command, own_notebooks
 
     os.execv(sys.executable, lab_command(own_notebooks(), arguments.further))
 
@@ -66,7 +66,7 @@ def _check(arguments: Namespace) -> None:
 
 
 def _cache(arguments: Namespace) -> None:
-    from lib.caches import clear_caches, describe_caches
+    from lib.cli.caches import clear_caches, describe_caches
 
     print(describe_caches())
     if arguments.clear:
@@ -75,8 +75,8 @@ def _cache(arguments: Namespace) -> None:
 
 
 def _fit(arguments: Namespace) -> None:
-    from lib.parameters import read_value
     from lib.recogniser import fit
+    from lib.study.parameters import read_value
 
     names = ("preset", "keep", "seed", "device", "level", "track_pattern", "camera_pattern", "detector")
     overrides = {name: read_value(text) for name, text in arguments.set}
@@ -104,8 +104,8 @@ def _export(arguments: Namespace) -> None:
 
 
 def _report(arguments: Namespace) -> None:
-    from lib.files import default_out
     from lib.show.report import write_report
+    from lib.system.files import default_out
 
     print(write_report(Path(arguments.folder or default_out()).expanduser()))
 

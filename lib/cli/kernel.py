@@ -6,7 +6,7 @@ from typing import Any
 import tqdm
 import tqdm.auto
 
-from lib.progress import line_bar
+from lib.system.processes import line_bar
 
 LINE_SECONDS = 15
 

@@ -7,8 +7,9 @@ import torch
 from torch import Generator, Tensor
 
 from lib.data.augment import rand_augment, random_crops, random_flip
-from lib.data.prefetch import loader_threads, prefetched
 from lib.data.views import Arrays
+from lib.system.devices import loader_threads
+from lib.system.processes import prefetched
 
 Batch = dict[str, Tensor]  # a role's arrays under its name, and its columns as `<role>_<column>`
 Draw = dict[str, Tensor]  # row positions, by role

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 
 from torch import nn
 
-from lib.keys import fields_of
-from lib.training.feed import Feed
-from lib.training.loop import Task
-from lib.training.recipe import Recipe
-from lib.workspace import Workspace
+from lib.engine.loader import Feed
+from lib.engine.loop import Task
+from lib.engine.recipe import Recipe
+from lib.system.keys import fields_of
+from lib.system.workspace import Workspace
 
 
 class Objective(ABC):

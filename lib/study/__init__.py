@@ -12,16 +12,16 @@ from lib.data.catalog import load_catalog
 from lib.data.sources.stanford import ssb_classes
 from lib.data.splits import Split, sample_classes, split_catalog
 from lib.data.views import arrays, chain_keys, photo_names
-from lib.files import default_out
-from lib.keys import key_of, text_key
+from lib.engine.classification import outputs
+from lib.engine.recipe import Data, Recipe
 from lib.scores import Outputs, Score, msp
 from lib.show.record import Record, paragraph
-from lib.training.classification import outputs
+from lib.system.files import default_out
+from lib.system.keys import key_of, text_key
+from lib.system.workspace import Workspace
 from lib.training.dispatch import train
 from lib.training.presets import OPEN_SET, preset_name
-from lib.training.recipe import Data, Recipe
 from lib.trials import Arm
-from lib.workspace import Workspace
 
 BUILT_IN = "rendered"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import tqdm.auto
 
-from lib.progress import line_bar
+from lib.system.processes import line_bar
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     tqdm.auto.tqdm = line_bar(send, 0.5)  # type: ignore[misc, assignment]
     import torch
 
-    from lib.training.attempt import attempt
+    from lib.engine.attempt import attempt
 
     orders: queue.SimpleQueue[tuple[list[str], bytes]] = queue.SimpleQueue()
 

@@ -16,10 +16,10 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from lib.data.views import NetworkStep
-from lib.keys import describe, file_key, seed_of
-from lib.training.loop import fit
-from lib.training.recipe import Recipe
-from lib.workspace import Workspace
+from lib.engine.loop import fit
+from lib.engine.recipe import Recipe
+from lib.system.keys import describe, file_key, seed_of
+from lib.system.workspace import Workspace
 
 RUN_FORMAT = 1
 

@@ -20,9 +20,9 @@ from nbformat import NotebookNode
 from papermill.parameterize import parameterize_notebook
 from tqdm import tqdm
 
-from lib.batch import LAST, Job, declared
-from lib.files import atomic
-from lib.processes import python_calling
+from lib.cli.jobs import LAST, Job, declared
+from lib.system.files import atomic
+from lib.system.processes import python_calling
 
 START_SECONDS = 600  # many kernels that start together on few cores, or from a network disk, take their time
 DRY_RUN_STOP = "DryRunStop"  # what lib.training.dispatch raises in place of training
@@ -141,7 +141,7 @@ class Batch:
             # Between choosing a free port and binding it another kernel can take it. A socket file has no such race.
             kernel = _Kernel(connection_file=connection, transport="tcp" if os.name == "nt" else "ipc")
             redraw = self.together == 1 and sys.stderr.isatty()
-            kernel.command = python_calling("lib.kernel", str(job), redraw, connection)
+            kernel.command = python_calling("lib.cli.kernel", str(job), redraw, connection)
             client = _Client(
                 notebook,
                 kernel,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from lib.devices import pick_device
-from lib.files import cache_home, default_out
+from lib.system.devices import pick_device
+from lib.system.files import cache_home, default_out
 
 
 @dataclass(frozen=True)

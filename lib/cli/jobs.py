@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from lib.files import SHIPPED_NOTEBOOKS, notebook_file, project_folder
+from lib.system.files import SHIPPED_NOTEBOOKS, notebook_file, project_folder
 
 LAST = "results"  # the notebook that reads what the others wrote
 RESERVED = ("runs", "failed", "earlier")  # folders of `out` with a meaning of their own

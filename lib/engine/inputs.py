@@ -9,14 +9,14 @@ from torch import Tensor
 
 from lib.data.steps import CentreCrop, Moments, Resize, Shrink
 from lib.data.views import NetworkStep, PhotoStep, arrays, derive
-from lib.devices import mixed_precision
-from lib.keys import seed_of
+from lib.engine.loader import Role
+from lib.engine.recipe import Model, Pixels, Recipe
+from lib.engine.weights import weights_file
 from lib.models.backbones import Frozen, Layers, create_backbone, cut, up_to
 from lib.models.hallucination import half_size
-from lib.models.weights import weights_file
-from lib.training.feed import Role
-from lib.training.recipe import Model, Pixels, Recipe
-from lib.workspace import Workspace
+from lib.system.devices import mixed_precision
+from lib.system.keys import seed_of
+from lib.system.workspace import Workspace
 
 
 def starting_layers(model: Model, size: tuple[int, int]) -> Layers:

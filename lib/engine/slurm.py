@@ -14,11 +14,11 @@ import submitit
 import torch
 from tqdm.auto import tqdm
 
-from lib.keys import text_key
-from lib.training.attempt import Failure, Outcomes, attempt, orphaned
-from lib.training.recipe import Recipe
-from lib.training.store import is_finished
-from lib.workspace import Workspace
+from lib.engine.attempt import Failure, Outcomes, attempt, orphaned
+from lib.engine.recipe import Recipe
+from lib.engine.store import is_finished
+from lib.system.keys import text_key
+from lib.system.workspace import Workspace
 
 DEFAULTS = {"time": 240, "requeue": True, "kill_on_invalid_dep": "yes"}
 GPU_DEFAULTS = {"cpus_per_task": 8}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from lib.files import cache_home
+from lib.system.files import cache_home
 
 # The cache folder is the user's choice and may hold other things, so only these are ever counted or removed.
 PARTS = {

@@ -5,6 +5,8 @@ import platform
 
 import torch
 
+from lib.system.processes import reader_threads
+
 
 def _keep_freed_memory() -> None:
     """glibc hands every large freed tensor back to the system, and faulting it in again takes a quarter of a pass."""
@@ -50,3 +52,8 @@ def machine_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{device.type} of {platform.node()}, {torch.get_num_threads()} threads"
+
+
+def loader_threads(device: torch.device) -> int:
+    """On the CPU the network already fills every core, and a loader beside it only stalls its thread pool."""
+    return 0 if device.type == "cpu" else reader_threads()

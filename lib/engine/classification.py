@@ -10,18 +10,18 @@ from timm.layers import PatchDropout
 from torch import Generator, Tensor, nn
 
 from lib.data.views import arrays, derive
-from lib.devices import mixed_precision
+from lib.engine.inputs import has_cached_trunk, input_view, labels_of, photo_role, photo_statistics, starting_layers
+from lib.engine.loader import Batch, Feed, in_order, shuffled
+from lib.engine.loop import Task
+from lib.engine.objective import Objective
+from lib.engine.recipe import Model, Pixels, Recipe
+from lib.engine.store import RunStep, stored_run, trained_network
 from lib.metrics import macro_f1
 from lib.models.backbones import Frozen, Layers, Normalise, TokenPool, cut, feature_width
 from lib.models.classifier import Classifier, Standardise
 from lib.scores import Gaussians, Outputs
-from lib.training.feed import Batch, Feed, in_order, shuffled
-from lib.training.inputs import has_cached_trunk, input_view, labels_of, photo_role, photo_statistics, starting_layers
-from lib.training.loop import Task
-from lib.training.objective import Objective
-from lib.training.recipe import Model, Pixels, Recipe
-from lib.training.store import RunStep, stored_run, trained_network
-from lib.workspace import Workspace
+from lib.system.devices import mixed_precision
+from lib.system.workspace import Workspace
 
 Criterion = Callable[[Tensor, Tensor], Tensor]  # logits, labels → loss
 CALIBRATION_PHOTOS = 16

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from lib.data.views import VIEW_VERSION, chain_keys, derive, distinct_chains, photo_names
-from lib.keys import fields_of, file_key, key_of, text_key
-from lib.models.weights import PRETRAINED, weights_file
+from lib.engine.weights import PRETRAINED, weights_file
+from lib.system.keys import fields_of, file_key, key_of, text_key
 
 if TYPE_CHECKING:
-    from lib.training.objective import Objective
+    from lib.engine.objective import Objective
 
 RESULT_VERSION = 1  # rises when the same recipe would train to another result
 

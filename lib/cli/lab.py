@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from lib.files import SHIPPED_NOTEBOOKS, atomic, project_folder
+from lib.system.files import SHIPPED_NOTEBOOKS, atomic, project_folder
 
 
 def own_notebooks() -> Path:

@@ -14,11 +14,11 @@ import xxhash
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from lib.devices import half_type, mixed_precision
-from lib.files import atomic
-from lib.keys import seed_of
-from lib.training.feed import Batch, Feed
-from lib.training.recipe import Schedule
+from lib.engine.loader import Batch, Feed
+from lib.engine.recipe import Schedule
+from lib.system.devices import half_type, mixed_precision
+from lib.system.files import atomic
+from lib.system.keys import seed_of
 
 CHECKPOINT_SECONDS = 10  # a quicker epoch is cheaper to repeat than to save
 COMPILE_STEPS = 5000  # a shorter run would not win back the time spent compiling

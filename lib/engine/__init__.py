@@ -1,0 +1,1 @@
+"""What trains a method: recipes, batches, the one loop, the run store, GPUs and Slurm."""

@@ -1,0 +1,1 @@
+"""Files, keys, devices and processes. Nothing here knows of cars or of training."""
