@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
@@ -24,6 +24,12 @@ CHECKPOINT_SECONDS = 10  # a quicker epoch is cheaper to repeat than to save
 COMPILE_STEPS = 5000  # a shorter run would not win back the time spent compiling
 UNDECAYED = ("pos_embed", "cls_token", "reg_token", "position_bias", "cpb_mlp", "logit_scale")
 Loss = Callable[[Batch], dict[str, Tensor]]
+
+
+class Progress(NamedTuple):
+    step: int  # how many are done, those before a checkpoint included
+    steps: int
+    history: list[dict[str, float]]  # a row for each finished epoch
 
 
 class Task(nn.Module):
@@ -109,7 +115,14 @@ class Stepper:
 
 
 def fit(
-    task: Task, train: Feed, val: Feed, schedule: Schedule, seed: int, device: torch.device, checkpoint: Path
+    task: Task,
+    train: Feed,
+    val: Feed,
+    schedule: Schedule,
+    seed: int,
+    device: torch.device,
+    checkpoint: Path,
+    report: Callable[[Progress], None] | None = None,
 ) -> tuple[dict[str, Tensor], list[dict[str, float]]]:
     """Train from `checkpoint` or from the start. Returns the best epoch's weights, and a history row an epoch."""
     steps = len(train)
@@ -126,7 +139,8 @@ def fit(
             for step, batch in enumerate(train.batches(seed_of(seed, epoch), device), epoch * steps):
                 for name, term in stepper(batch, step).items():
                     totals[name] = totals.get(name, 0) + term.detach()
-                progress.update()
+                if report:
+                    report(Progress(step + 1, schedule.epochs * steps, history))
             row = {name: total.item() / steps for name, total in totals.items()}
             # An epoch's last step can ruin the weights after its loss was taken.
             largest = nn.utils.get_total_norm(task.parameters(), math.inf).item()

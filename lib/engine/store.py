@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from lib.data.views import NetworkStep
-from lib.engine.loop import fit
+from lib.engine.loop import Progress, fit
 from lib.engine.recipe import Recipe
 from lib.system.keys import describe, file_key, seed_of
 from lib.system.workspace import Workspace
@@ -86,7 +87,7 @@ class RunStep(NetworkStep):
         return stored_run(self.recipe, workspace).record["weights_checksum"]
 
 
-def train_one(recipe: Recipe, workspace: Workspace) -> None:
+def train_one(recipe: Recipe, workspace: Workspace, report: Callable[[Progress], None] | None = None) -> None:
     """Train a recipe whose dependencies are finished, unless it is too. Other processes that want it wait."""
     unfinished = workspace.runs / "unfinished"
     unfinished.mkdir(parents=True, exist_ok=True)
@@ -101,7 +102,7 @@ def train_one(recipe: Recipe, workspace: Workspace) -> None:
                 feeds = recipe.objective.feeds(recipe, workspace)
                 torch.manual_seed(seed_of(recipe.seed, "start"))
                 task = recipe.objective.task(recipe, workspace)
-                weights, history = fit(task, *feeds, recipe.schedule, recipe.seed, workspace.device, checkpoint)
+                weights, history = fit(task, *feeds, recipe.schedule, recipe.seed, workspace.device, checkpoint, report)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
                 raise
