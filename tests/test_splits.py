@@ -4,7 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.data.splits import WAYS, inner_fold, sample_classes, split_catalog, subset
+from lib.data.splits import (
+    WAYS,
+    Split,
+    fitting_split,
+    has_given_split,
+    inner_fold,
+    sample_classes,
+    split_catalog,
+    subset,
+)
 
 seeds = st.integers(0, 2**31)
 
@@ -33,10 +42,10 @@ def sides(rows):
 
 
 def test_the_papers_shares():
-    split = split_catalog(catalog(281, 50), 0)
+    split = split_catalog(catalog(281, 50), 0, how="random")
     assert len(split.known) == 141 and split.known == tuple(sorted(split.known))
     assert (len(split.train), len(split.val), len(split.test)) == (141 * 28, 141 * 7, 281 * 15)
-    assert len(split_catalog(catalog(100, 3), 0, known=0.07).known) == 7
+    assert len(split_catalog(catalog(100, 3), 0, how="random", known=0.07).known) == 7
 
 
 @given(seeds, st.sampled_from(WAYS), st.sampled_from([0, 0.3]))
@@ -100,7 +109,7 @@ def test_without_a_test_set_validation_takes_whole_cameras():
 def test_small_classes_are_named_and_do_not_cost_their_neighbours(capsys):
     rows = catalog(3, 3)
     rows = pd.concat([rows, rows[:3].assign(label="tiny", group=["0-000", "0-001", "0-001"])])
-    split = split_catalog(rows, 0, known=["0", "1", "tiny"])
+    split = split_catalog(rows, 0, how="random", known=["0", "1", "tiny"])
     assert (split.known, split.too_small) == (("0", "1"), ("tiny",)) and "tiny" in capsys.readouterr().err
 
 
@@ -114,7 +123,7 @@ def test_small_classes_are_named_and_do_not_cost_their_neighbours(capsys):
         (catalog(), {"known": 5}, "share"),
         (catalog(), {"known": "12"}, "list of names"),
         (catalog(), {"known": ["1", "Audi"]}, "'Audi'"),
-        (catalog(), {"how": "easy"}, "one of"),
+        (catalog(), {"how": "easy"}, "Choose from: auto, random"),
         (catalog(), {"test_share": 1}, "test_share"),
         (catalog(), {"how": "hard"}, "needs features"),
         (catalog(), {"how": "hard", "features": np.full((160, 2), np.nan)}, "NaN"),
@@ -124,12 +133,12 @@ def test_small_classes_are_named_and_do_not_cost_their_neighbours(capsys):
 )
 def test_impossible_splits_say_why(rows, options, cause):
     with pytest.raises(ValueError, match=cause):
-        split_catalog(rows, 0, **options)
+        split_catalog(rows, 0, **{"how": "random"} | options)
 
 
 @given(seeds)
 def test_the_inner_fold_has_unknowns_and_no_outer_test_photo(seed):
-    outer = split_catalog(tangled(seed)[0], seed, known=0.75)
+    outer = split_catalog(tangled(seed)[0], seed, how="random", known=0.75)
     inner = inner_fold(outer, seed)
     assert set(inner.test["digest"]) == set(outer.val["digest"])
     assert set(inner.train["digest"]) | set(inner.val["digest"]) <= set(outer.train["digest"])
@@ -154,3 +163,80 @@ def test_sampled_classes_are_disjoint_and_fixed():
     assert len(first) == len(second) == 4 and first | second == set(sample_classes(rows[::-1], 8)["label"])
     with pytest.raises(ValueError, match="has 10"):
         sample_classes(rows, 4, 10)
+
+
+def marked(rows, **renamed):
+    return rows.assign(split=rows["split"].replace(renamed))
+
+
+@given(seeds, st.sampled_from(["train", ""]), st.sampled_from(["test", "val"]))
+def test_what_a_source_holds_out_is_by_default_the_test_set(seed, train, test):
+    rows = tangled(seed)[0]
+    source = marked(rows, train=train, test=test)
+    split = split_catalog(source, seed)
+    assert has_given_split(source) and split.how == "published"
+    assert sides(split.rows) == sides(split_catalog(rows, seed, how="published").rows)
+    assert set(split.test["split"]) == {test} and set(split.train["split"]) == set(split.val["split"]) == {train}
+
+
+@given(seeds, st.sampled_from(["train", ""]))
+def test_a_source_that_holds_nothing_out_is_split_at_random(seed, side):
+    rows = tangled(seed)[0].assign(split=side)
+    split = split_catalog(rows, seed)
+    assert not has_given_split(rows) and split.how == "random"
+    assert sides(split.rows) == sides(split_catalog(rows, seed, how="random").rows)
+
+
+def test_blank_rows_beside_marked_training_rows_are_left_out():
+    rows = catalog()
+    rows.loc[0, "split"] = ""
+    assert "0-000" not in set(split_catalog(rows, 0, known=1.0).rows["digest"])
+
+
+@pytest.mark.parametrize("how", WAYS)
+def test_a_split_and_those_made_from_it_know_their_way(how):
+    split = split_catalog(catalog(), 0, how=how, features=np.arange(160.0)[:, None])
+    assert split.how == inner_fold(split, 0).how == subset(split, 0.5, 0.5, 0).how == how
+    assert Split(split.rows, split.known, ()).how == "random"
+
+
+@given(seeds, st.sampled_from(["train", ""]), st.booleans())
+def test_fitting_never_uses_a_test_photo_or_its_group(seed, train, cameras):
+    rows = marked(tangled(seed)[0], train=train).assign(track="")
+    split, apart_by = fitting_split(rows if cameras else rows.assign(camera=""), seed)
+    assert not set(split.rows["group"]) & set(rows["group"][rows["split"] == "test"])
+    assert split.test.empty and split.rows.groupby("group")["side"].nunique().max() == 1
+    assert (split.how, apart_by.split()[0]) == (("camera", "camera") if cameras else ("random", "picture"))
+
+
+@pytest.mark.parametrize("train", ["train", ""])
+def test_fitting_validates_on_a_given_val(train):
+    rows = marked(catalog(), train=train, test="val").assign(track="")
+    split, apart_by = fitting_split(rows, 0)
+    assert set(split.val["digest"]) == set(rows["digest"][rows["split"] == "val"])
+    assert (split.how, apart_by) == ("published", "the source's own split")
+
+
+@given(seeds)
+def test_a_few_blank_cameras_keep_the_split_by_camera(seed):
+    rows = catalog().assign(split="", track="t")
+    rows.loc[[0, 31], "camera"] = ""
+    split, apart_by = fitting_split(rows, seed)
+    assert apart_by == "camera" and len(split.rows) == len(rows)
+    assert not set(split.val["camera"]) & set(split.train["camera"])
+    mostly_blank = rows.assign(camera=rows["camera"].where(rows.index % 20 < 5, ""))
+    assert fitting_split(mostly_blank, seed)[1] == "track"
+    assert fitting_split(mostly_blank, seed, cameras_wanted=True)[1] == "camera"
+
+
+@pytest.mark.parametrize("camera", "01234")
+def test_a_class_of_one_camera_and_one_blank_cell_is_learned_from_most_of_its_photos(camera):
+    rows = catalog().assign(split="", track="")
+    rows.loc[:19, "camera"] = ["", *camera * 19]
+    split, apart_by = fitting_split(rows, 0)
+    assert split.train["label"].eq("0").sum() == 16 and "by picture for 1 of the classes" in apart_by
+
+
+def test_fitting_refuses_a_source_that_is_all_test():
+    with pytest.raises(ValueError, match="marked test"):
+        fitting_split(catalog().assign(split="test", track=""), 0)

@@ -97,13 +97,19 @@ def by_camera(rows: DataFrame, share: float, side: str, seed: int) -> np.ndarray
     return np.where(aside != group_aside, "", np.where(aside, side, "train")).astype(object)
 
 
-def as_published(rows: DataFrame) -> np.ndarray:
-    """The source's own sides. A group that straddles them stays in test, or else in validation."""
-    rank = rows["split"].map({"": 0, "train": 1, "val": 2, "test": 3})
+def given_sides(rows: DataFrame) -> pd.Series:
+    """The source's `split` column. Where it marks only what is held out, the other rows are for training."""
+    marked = set(rows["split"].unique())
+    return rows["split"].replace("", "train") if "train" not in marked and marked - {""} else rows["split"]
+
+
+def as_published(rows: DataFrame, given: pd.Series) -> np.ndarray:
+    """The `given` sides. A group that straddles them stays in test, or else in validation."""
+    rank = given.map({"": 0, "train": 1, "val": 2, "test": 3})
     outranked = (rank > 0) & (rank < rank.groupby(rows["group"]).transform("max"))
     notify("Left out, because the published split does not list them", rows["path"][rank == 0])
     notify("Left out, because their track or a copy is in the published test or val set", rows["path"][outranked])
-    return np.where(outranked, "", rows["split"]).astype(object)
+    return np.where(outranked, "", given).astype(object)
 
 
 def with_validation(rows: DataFrame, sides: np.ndarray, seed: int) -> np.ndarray:
@@ -113,7 +119,6 @@ def with_validation(rows: DataFrame, sides: np.ndarray, seed: int) -> np.ndarray
     shares = np.where(train["label"].isin(rows["label"][sides == "val"].unique()), 0, VALIDATION_SHARE)
     sides = sides.copy()
     if shares.any():
-        sides[pool[hold_out_groups(train, stable_uniform(train["group"].tolist(), "val", seed), shares, spare=1)]] = (
-            "val"
-        )
+        priority = stable_uniform(train["group"].tolist(), "val", seed)
+        sides[pool[hold_out_groups(train, priority, shares, spare=1)]] = "val"
     return sides

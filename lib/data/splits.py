@@ -1,26 +1,28 @@
 """Which classes are known, and which photos are for training, validation and test.
 
-A split depends on the photos' content, their labels and the seed: never on paths or on the order of rows.
+A split depends on the photos' content, their labels and the seed: never on folders or on the order of rows.
 """
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
-from lib.data.notices import listing, notify
+from lib.data.notices import notify
 from lib.data.sides import (
     VALIDATION_SHARE,
     as_published,
     by_camera,
+    given_sides,
     hold_out_groups,
     stable_uniform,
     typicality,
     with_validation,
 )
+from lib.system.hints import did_you_mean, require_known
 
 WAYS = ("random", "camera", "published", "hard")
 
@@ -29,12 +31,14 @@ WAYS = ("random", "camera", "published", "hard")
 class Split:
     """`rows` is the catalog plus `side`: train and val rows of the known classes, and test rows of all classes.
 
-    Rows are ordered by label and content. `known` is sorted, and a class's index is its place there.
+    Rows are ordered by label and content. `known` is sorted, and a class's index is its place there. `how` is the
+    one of `WAYS` that made it.
     """
 
     rows: DataFrame
     known: tuple[str, ...]
     too_small: tuple[str, ...]
+    how: str = "random"
 
     @property
     def train(self) -> DataFrame:
@@ -49,11 +53,16 @@ class Split:
         return self.rows[self.rows["side"] == "test"]
 
 
+def has_given_split(catalog: DataFrame) -> bool:
+    """Whether the source holds photos out itself, as test or as val."""
+    return "split" in catalog and bool(catalog["split"].isin(["test", "val"]).any())
+
+
 def split_catalog(
     catalog: DataFrame,
     seed: int,
     *,
-    how: str = "random",
+    how: str = "auto",
     known: float | Sequence[str] = 0.5,
     features: np.ndarray | None = None,
     test_share: float = 0.3,
@@ -61,10 +70,11 @@ def split_catalog(
     """The open-set split of Wolf et al. (2024, section 4), in which no group lies on two sides.
 
     `known` is a share of the classes, rounded up, or their names. `features`, one row a photo, are for the hard
-    split. `test_share=0` gives train and validation only.
+    split. `test_share=0` gives train and validation only. "auto" is the source's own split, or else random.
     """
-    if how not in WAYS:
-        raise ValueError(f"The split is one of {', '.join(WAYS)}, not {how!r}.")
+    require_known([how], ("auto", *WAYS), "There is no split called")
+    if how == "auto":
+        how = "published" if has_given_split(catalog) else "random"
     if not 0 <= test_share < 1:
         raise ValueError(f"test_share must be at least 0 and below 1, not {test_share}.")
     order = _content_order(catalog)
@@ -72,12 +82,15 @@ def split_catalog(
 
     sides = np.full(len(rows), "train", object)
     if how == "published":
-        if absent := [side for side in ("train", "test")[: 1 + bool(test_share)] if not rows["split"].eq(side).any()]:
+        given = given_sides(rows)
+        if test_share and not given.eq("test").any():
+            given = given.replace("val", "test")  # What its owner held out is never trained on.
+        if absent := [side for side in ("test", "train")[not test_share :] if not given.eq(side).any()]:
             raise ValueError(
                 f"The source publishes no {absent[0]} set. Give it a {absent[0]} folder, or {absent[0]} rows in its "
                 "split column, or split at random."
             )
-        sides = as_published(rows)
+        sides = as_published(rows, given)
     elif how == "camera":
         sides = by_camera(rows, test_share or VALIDATION_SHARE, "test" if test_share else "val", seed)
     elif test_share:
@@ -98,12 +111,39 @@ def split_catalog(
     usable = _classes_on(rows, sides, "train", "val", *["test"] * drawn_test)
     too_small = set(rows["label"].unique()) - usable
     if how == "published":
-        too_small &= set(rows["label"][rows["split"] != ""].unique())
+        too_small &= set(rows["label"][given != ""].unique())
         if not (isinstance(known, Real) and known == 1):
             # Classes that are published for testing alone are unknowns by design.
-            too_small &= set(rows["label"][rows["split"].isin(["train", "val"])].unique())
+            too_small &= set(rows["label"][given.isin(["train", "val"])].unique())
     notify("Classes left out, with too few distinct photos, tracks or cameras to lie on every side", sorted(too_small))
-    return _assemble(rows, sides, _choose_known(usable, too_small, known, seed), too_small)
+    return _assemble(rows, sides, _choose_known(usable, too_small, known, seed), too_small, how)
+
+
+def fitting_split(catalog: DataFrame, seed: int, cameras_wanted: bool = False) -> tuple[Split, str]:
+    """Train and validation for a recogniser of every class, and in words what keeps the two apart.
+
+    Photos marked test stay unseen, as do their tracks and copies, so that the source's owner can still test on them.
+    """
+    given = given_sides(catalog)
+    catalog = catalog.assign(split=given)[~catalog["group"].isin(catalog["group"][given == "test"])]
+    if catalog.empty:
+        raise ValueError("Every photo is marked test, or is a copy of one that is. Give photos to train on.")
+    how, apart_by = "random", "track" if catalog["track"].ne("").any() else "picture"
+    named = catalog["camera"] != ""
+    if has_given_split(catalog):
+        how, apart_by = "published", "the source's own split"
+    elif cameras_wanted or (named.mean() > 0.5 and catalog["camera"][named].nunique() > 1):
+        sides = Series(by_camera(catalog, VALIDATION_SHARE, "val", seed), catalog.index)
+        # A class that the cameras of only one side saw is still learned, and is divided as if it had no cameras.
+        seen = sides.where((sides != "") & (named | cameras_wanted))
+        one_sided = seen.groupby(catalog["label"]).transform("nunique") < 2
+        if count := catalog["label"][one_sided].nunique():
+            how, apart_by = "camera", f"camera (by {apart_by} for {count} of the classes, which too few cameras saw)"
+        else:
+            how = apart_by = "camera"
+        catalog = catalog.assign(split=sides.mask(one_sided, "train"))[one_sided | (sides != "")]
+    split = split_catalog(catalog, seed, how="random" if how == "random" else "published", known=1.0, test_share=0)
+    return replace(split, how=how), apart_by
 
 
 def inner_fold(split: Split, seed: int, held_out: float = 0.25) -> Split:
@@ -123,7 +163,7 @@ def inner_fold(split: Split, seed: int, held_out: float = 0.25) -> Split:
             "An inner fold needs three known classes, two of them with two or more training photos or tracks. "
             "Add classes or photos, or make more classes known."
         )
-    return _assemble(rows, sides, _shuffled(usable, "inner", seed)[:count], ())
+    return _assemble(rows, sides, _shuffled(usable, "inner", seed)[:count], (), split.how)
 
 
 def subset(split: Split, classes: float, samples: float, seed: int) -> Split:
@@ -142,7 +182,9 @@ def subset(split: Split, classes: float, samples: float, seed: int) -> Split:
     # Photos of a group share a lot, so fewer samples also means fewer vehicles.
     by_class = train.assign(lot=stable_uniform(train["group"].tolist(), "subset", seed)).groupby("label")["lot"]
     surplus = by_class.rank(method="first") > by_class.transform("size").map(lambda size: _share_of(size, samples))
-    return Split(rows.drop(train.index[surplus]).reset_index(drop=True), tuple(sorted(order[:count])), split.too_small)
+    return replace(
+        split, rows=rows.drop(train.index[surplus]).reset_index(drop=True), known=tuple(sorted(order[:count]))
+    )
 
 
 def sample_classes(catalog: DataFrame, count: int, skip: int = 0) -> DataFrame:
@@ -192,8 +234,9 @@ def _choose_known(usable: set[str], too_small: set[str], known: float | Sequence
         if known < 1 and len(chosen) == len(usable):
             raise ValueError(f"known={known} of {len(usable)} classes leaves no unknown class. Use a smaller share.")
     else:
-        if strangers := sorted(map(repr, set(known) - usable - too_small)):
-            raise ValueError(f"These known classes have no training photos. Check their spelling:{listing(strangers)}")
+        if strangers := sorted(set(known) - usable - too_small, key=str):
+            hint = did_you_mean(strangers[0], sorted(usable))
+            raise ValueError(f"These known classes have no training photos: {strangers}.{hint}")
         chosen = list(usable.intersection(known))
     if len(chosen) < 2:
         raise ValueError(
@@ -203,7 +246,7 @@ def _choose_known(usable: set[str], too_small: set[str], known: float | Sequence
     return chosen
 
 
-def _assemble(rows: DataFrame, sides: np.ndarray, known: Sequence[str], too_small: Iterable[str]) -> Split:
+def _assemble(rows: DataFrame, sides: np.ndarray, known: Sequence[str], too_small: Iterable[str], how: str) -> Split:
     too_small = tuple(sorted(too_small))
     keep = np.where(sides == "test", ~rows["label"].isin(too_small), (sides != "") & rows["label"].isin(known))
-    return Split(rows.assign(side=sides)[keep].reset_index(drop=True), tuple(sorted(known)), too_small)
+    return Split(rows.assign(side=sides)[keep].reset_index(drop=True), tuple(sorted(known)), too_small, how)
