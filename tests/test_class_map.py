@@ -2,7 +2,7 @@ import pytest
 from pandas import DataFrame
 
 from lib.data.class_map import apply_class_map, propose_class_map, read_class_map, write_class_map
-from lib.data.sources.public import read_public
+from lib.data.sources import list_source
 from tests import miniatures
 
 
@@ -34,8 +34,8 @@ def test_names_pair_only_when_they_name_the_same_vehicle(label, web, partner):
 
 
 def test_compcars_parts_pair_by_id_where_names_differ(tmp_path):
-    surveillance = read_public(str(miniatures.compcars_surveillance(tmp_path)), None)
-    mapping = propose_class_map(surveillance, read_public(str(miniatures.compcars_web(tmp_path)), None))
+    surveillance = list_source(str(miniatures.compcars_surveillance(tmp_path)), None)
+    mapping = propose_class_map(surveillance, list_source(str(miniatures.compcars_web(tmp_path)), None))
     assert mapping.pop("Corvo Giro sedan") == "Corvo Giro"
     assert len(mapping) == 7 and list(mapping) == list(mapping.values())
 
@@ -75,7 +75,12 @@ def test_web_rows_are_relabelled_repeated_and_dropped():
 
 
 def test_a_misspelt_or_empty_map_gets_a_message():
-    with pytest.raises(ValueError, match="nearest to 'Golff' is 'Golf'"):
+    with pytest.raises(ValueError, match="'Golff'.*Did you mean 'Golf'"):
         apply_class_map(table("Golf"), {"g": "Golff"})
     with pytest.raises(ValueError, match="No surveillance class"):
         apply_class_map(table("Golf"), {"g": ""})
+
+
+def test_a_map_with_decomposed_accents_names_the_composed_classes(tmp_path):
+    write_class_map({"S\u030ckoda": "Citroe\u0308n"}, tmp_path / "map.yaml")
+    assert read_class_map(tmp_path / "map.yaml") == {"\u0160koda": "Citro\xebn"}

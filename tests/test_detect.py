@@ -8,6 +8,7 @@ from PIL import Image
 from torchvision.models import detection
 
 from lib.data import detect
+from lib.data.catalog import catalog_of
 from lib.data.detect import Detector, crop_to_vehicles
 
 PERSON, CAR, BUS, TRUCK = 1, 3, 6, 8
@@ -54,13 +55,24 @@ def test_vehicles_are_merged_clipped_and_largest_first(scripted):
     ]
 
 
+def catalog_in(folder, *names):
+    return catalog_of(DataFrame({"path": [str(folder / f"{name}.png") for name in names], "label": names}))
+
+
+def test_a_photo_edited_since_the_catalog_is_not_searched_under_its_old_digest(scripted, tmp_path):
+    Image.new("RGB", (100, 80), "black").save(tmp_path / "a.png")
+    catalog = catalog_in(tmp_path, "a")
+    Image.new("RGB", (100, 80), "white").save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match="a.png: changed"):
+        crop_to_vehicles(catalog, "fasterrcnn", "cpu")
+
+
 def test_photos_with_a_vehicle_are_kept_and_searched_once(scripted, tmp_path, monkeypatch):
     for colour in ("black", "white"):
         Image.new("RGB", (100, 80), colour).save(tmp_path / f"{colour}.png")
-    digests = ["black", "white", "white"]
-    catalog = DataFrame({"path": [str(tmp_path / f"{name}.png") for name in digests], "digest": digests})
+    catalog = catalog_in(tmp_path, "black", "white", "white")
     kept = crop_to_vehicles(catalog, "fasterrcnn", "cpu")
-    assert (list(kept.digest), list(kept.box), scripted.calls) == (["white"] * 2, [(10, 30, 60, 70)] * 2, 2)
+    assert (list(kept.label), list(kept.box), scripted.calls) == (["white"] * 2, [(10, 30, 60, 70)] * 2, 2)
     monkeypatch.delattr(detect, "Detector")
     assert crop_to_vehicles(catalog, "fasterrcnn", "cpu").equals(kept)
     with pytest.raises(ValueError, match="no vehicle in any"):
@@ -69,7 +81,7 @@ def test_photos_with_a_vehicle_are_kept_and_searched_once(scripted, tmp_path, mo
 
 def test_damaged_boxes_in_the_cache_are_searched_again(scripted, tmp_path):
     Image.new("RGB", (100, 80), "white").save(tmp_path / "white.png")
-    catalog = DataFrame({"path": [str(tmp_path / "white.png")], "digest": ["white"]})
+    catalog = catalog_in(tmp_path, "white")
     crop_to_vehicles(catalog, "fasterrcnn", "cpu")
     [shard] = (tmp_path / "cache").glob("detections/*/*")
     shard.write_bytes(shard.read_bytes()[:-48] + bytes(48))

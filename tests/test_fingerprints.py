@@ -39,11 +39,11 @@ def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path, reads):
     assert len(reads) == 3
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-7], lambda data: data[:20] + b"????" + data[24:]])
+@pytest.mark.parametrize("damage", [lambda data: data[:-7], lambda data: data[:-24] + b"????" + data[-20:]])
 def test_a_damaged_cache_is_mended(tmp_path, reads, damage):
     paths = tree(tmp_path, "a.png", "b.png")
     before = fingerprint(paths)[0].tobytes()
-    (pack,) = tmp_path.rglob("*.pack")
+    (pack,) = tmp_path.rglob("*.safetensors")
     pack.write_bytes(damage(pack.read_bytes()))
     assert fingerprint(paths)[0].tobytes() == fingerprint(paths)[0].tobytes() == before
     assert len(reads) == 4
@@ -54,3 +54,17 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, reads):
     records, problems = fingerprint([*tree(tmp_path, "a.png"), str(tmp_path), str(tmp_path / "gone.jpg")])
     assert records["width"].tolist() == [96, 0, 0]
     assert problems[str(tmp_path)] == "not a file" and len(problems) == 2
+
+
+def test_every_pack_is_remembered_though_the_last_file_fails(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_PACK_RECORDS", 2)
+    paths = tree(tmp_path, *(f"{number}.png" for number in range(6)))
+    Path(paths[-1]).write_text("no photo")
+    assert fingerprint(paths)[0].tobytes() == fingerprint(paths)[0].tobytes()
+    assert sorted(reads) == [*paths, paths[-1]]
+
+
+def test_a_photo_too_big_for_memory_is_left_out(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr(fingerprints, "perceptual_hashes", lambda image: bytearray(2**60))
+    (path,) = tree(tmp_path, "a.png")
+    assert "memory" in fingerprint([path])[1][path]

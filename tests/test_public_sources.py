@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from lib.data.sources.public import read_public
+from lib.data.sources import list_source
 from tests import miniatures
 from tests.miniatures import BOX, BOX3D, STANFORD_NAMES
+from tests.pictures import tree
 
 STANFORD = ["stanford_devkit", "stanford_car_ims", "stanford_by_class"]
 
@@ -26,7 +27,7 @@ def made(tmp_path_factory):
 
 
 def read(source, level=None):
-    return read_public(str(source), level)
+    return list_source(str(source), level)
 
 
 def test_compcars_web_has_one_readable_label_for_each_model(made):
@@ -169,10 +170,9 @@ def test_ordinary_folders_are_not_public_sets(made, tmp_path):
     for name in ["image/1", "images/a/b", "data/image/2", "misc", "label", "devkit", "car_data/train/a", "sv_data"]:
         (tmp_path / name).mkdir(parents=True)
         miniatures.picture(0, 0).save(tmp_path / name / "00001.jpg")
-    (tmp_path / "table.csv").write_text("path,label\n")
-    for source in (tmp_path, tmp_path / "image", tmp_path / "car_data", tmp_path / "table.csv", tmp_path / "absent"):
-        assert read(source) is None
-    assert read(made("boxcars_web"), "model") is None
+    for source in (tmp_path, tmp_path / "image", tmp_path / "car_data"):
+        assert len(read(source, "all")) == len(list(source.rglob("*.jpg")))
+    assert "box" not in read(made("boxcars_web"), "model")
 
 
 def test_hub_set_is_written_once_with_its_own_names_and_splits(made, monkeypatch):
@@ -201,3 +201,29 @@ def test_hub_sources_that_cannot_serve_get_a_message(tmp_path):
     (tmp_path / "train.csv").write_text("text,label\nhello,1\n")
     with pytest.raises(ValueError, match="column of images"):
         read(f"hf:{tmp_path}")
+
+
+@pytest.fixture
+def two_configs(tmp_path):
+    card = "---\nconfigs:\n"
+    for config, parts in {"day": ("train", "valid", "test", "test_blurred"), "night": ("train",)}.items():
+        card += f"- config_name: {config}\n  drop_labels: false\n  data_files:\n"
+        for part in parts:
+            tree(tmp_path / "set" / config / part, f"{config} a/0.png", f"{config} b/0.png")
+            card += f"  - split: {part}\n    path: {config}/{part}/**\n"
+    (tmp_path / "set/README.md").write_text(card + "---\n")
+    return f"hf:{tmp_path / 'set'}"
+
+
+def test_a_hub_config_is_named_and_its_split_called_valid_is_kept(two_configs, capsys):
+    assert read(f"{two_configs}:day").split.value_counts().to_dict() == {"train": 2, "val": 2, "test": 2}
+    assert "test_blurred" in capsys.readouterr().err
+    assert set(read(f"{two_configs}:night").label) == {"night a", "night b"}
+    with pytest.raises(ValueError, match="(?s)night.*:CONFIG"):
+        read(two_configs)
+
+
+def test_hub_photos_stay_out_of_hugging_faces_own_folder(made, tmp_path, monkeypatch):
+    monkeypatch.setenv("CARSTUDY_CACHE", str(tmp_path))
+    read(made("stanford_hub"))
+    assert [folder.name for folder in tmp_path.iterdir()] == ["carstudy-hub"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from lib.data.sources.public import read_public
+from lib.data.sources import list_source
 from lib.data.sources.stanford import ssb_classes
 from tests import miniatures
 from tests.miniatures import STANFORD_NAMES
@@ -31,7 +31,7 @@ def real():
 @pytest.mark.parametrize("layout", ["devkit", "car_ims", "by_class", "hub"])
 def test_groups_follow_the_devkit_order_in_the_source_s_spelling(root, layout):
     source = str(getattr(miniatures, f"stanford_{layout}")(root))
-    labels = sorted(set(read_public(source, None).label))
+    labels = sorted(set(list_source(source, None).label))
     van = "Breva C-V Cargo Van 2012" if layout == "by_class" else "Breva C/V Cargo Van 2012"
     assert ssb_classes(miniatures.stanford_ssb(root), labels, source=source) == {
         "known": ("Arden Basso Sedan 2012", "BRV Duo SUV 2012", van, "Corvo Giro Sedan 2012"),
@@ -68,7 +68,7 @@ def test_real_devkit_agrees_with_the_real_csv_files_and_ssb(real, tmp_path):
     for side in ("train", "test"):
         (tmp_path / f"cars_{side}").mkdir()
     Image.new("RGB", (600, 400)).save(tmp_path / "cars_train/00001.jpg")
-    photos = read_public(str(tmp_path), None)
+    photos = list_source(str(tmp_path), None)
     assert photos.split.value_counts().to_dict() == {"train": 8144, "test": 8041}
     texts = [(real / f"stanford-cars/kaggle_by_class/anno_{side}.csv").read_text() for side in ("train", "test")]
     rows = [[int(value) for value in row[1:]] for text in texts for row in csv.reader(text.splitlines())]
@@ -87,7 +87,7 @@ def test_real_boxcars_track_has_its_3d_box_around_the_vehicle(real, tmp_path):
     content = json.loads((source / "json_data/dataset.json").read_text())
     content["samples"][4] = track
     (source / "json_data/dataset.json").write_text(json.dumps(content))
-    photos = read_public(str(source), None).query("track == '4'")
+    photos = list_source(str(source), None).query("track == '4'")
     assert list(photos.box) == [(30, 30, 106, 76), (30, 30, 150, 92), (30, 30, 219, 123)]
     for box, corners in zip(photos.box, photos.box3d, strict=True):
         xs, ys = zip(*corners, strict=True)

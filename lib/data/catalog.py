@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas import DataFrame
 
-from lib.data.duplicates import components, near_duplicates
+from lib.data.decoding import clamp_box
+from lib.data.duplicates import components, namesakes, near_duplicates
 from lib.data.fingerprints import fingerprint
 from lib.data.notices import listing, notify
-from lib.data.photos import MAX_CLASSES, check_photo_count, clamp_box
+from lib.data.photos import check_photo_count
 from lib.data.sources import list_source
 
+MAX_CLASSES = 20_000
 _TEXT_DEFAULTS = {"domain": "web", "track": "", "camera": "", "split": "", "origin": "real"}
 _OPTIONAL = ("box", "box3d", "to_camera", "parts")
 
@@ -29,7 +31,7 @@ def load_catalog(
 def catalog_of(rows: DataFrame) -> DataFrame:
     """A reader's rows, in their order, without the unreadable files, which are named on stderr.
 
-    Adds the defaults, `digest`, `width`, `height`, `picture` (equal for duplicates and near-duplicates) and `group`
+    Adds the defaults, `digest`, `width`, `height`, `picture` (equal for copies, by pixels or name) and `group`
     (equal for rows joined by a picture or a track).
     """
     catalog, unreadable = survey(rows)
@@ -90,9 +92,9 @@ def survey(rows: DataFrame) -> tuple[DataFrame, dict[str, str]]:
     rows = rows.assign(digest=digests, width=records["width"].astype(int), height=records["height"].astype(int))
     rows["box"] = pd.Series(_usable_boxes(rows), dtype=object)
 
-    alike = near_duplicates(records["hash"], pd.factorize(rows["label"])[0])
-    rows["picture"] = _join(digests, alike)
-    rows["group"] = _join(digests, alike, rows["track"].where(rows["track"] != ""))
+    copies = near_duplicates(records["hashes"], pd.factorize(rows["label"])[0]), namesakes(rows)
+    rows["picture"] = _join(digests, *copies)
+    rows["group"] = _join(digests, *copies, rows["track"].where(rows["track"] != ""))
     return rows, dict(sorted(unreadable.items()))
 
 

@@ -8,12 +8,12 @@ from typing import Any
 from pandas import DataFrame
 
 from lib.data.catalog import read_rows, survey
-from lib.data.notices import listing
+from lib.data.notices import gathered, listing
 
 # One group each for training, validation and test.
 _FEWEST_GROUPS = 3
 _FINDINGS = {
-    "duplicates": "Sets of duplicate or near-duplicate photos; each stays on one side of a split",
+    "duplicates": "Sets of copies, by their pixels or their names; each stays on one side of a split",
     "duplicates_across_classes": "Duplicates under different classes; a label is probably wrong",
     "duplicates_across_splits": "Duplicates across the given split; the training copies are left out",
     "tracks_across_classes": "Tracks under different classes; give each vehicle its own track id",
@@ -29,8 +29,13 @@ def check_source(
     source: str | Path, *, level: str | None = None, track_pattern: str | None = None, camera_pattern: str | None = None
 ) -> dict[str, Any]:
     """A JSON-ready report. `images` and `classes` count what can be read; `causes` explains each unreadable path."""
-    rows = read_rows(source, level, track_pattern, camera_pattern)
-    catalog, unreadable = survey(rows)
+    notices: dict[str, list[str]] = {}
+    gathering = gathered.set(notices)
+    try:
+        rows = read_rows(source, level, track_pattern, camera_pattern)
+        catalog, unreadable = survey(rows)
+    finally:
+        gathered.reset(gathering)
     copies = catalog[catalog.duplicated("picture", keep=False)]
     tracked, listed = catalog[catalog["track"] != ""], catalog[catalog["split"] != ""]
     groups = catalog.groupby("label")["group"].nunique().reindex(rows["label"].unique(), fill_value=0)
@@ -47,6 +52,7 @@ def check_source(
         "class_sizes": catalog.groupby("label").size().to_dict(),
         "unreadable": list(unreadable),
         "causes": unreadable,
+        "notices": notices,
         "duplicates": _paths(copies),
         "duplicates_across_classes": _paths(_spanning(copies, "picture", "label")),
         "duplicates_across_splits": _paths(_spanning(copies, "picture", "split")),
@@ -89,9 +95,10 @@ def describe_check(report: dict[str, Any]) -> str:
         problems.append("At least two classes are needed, and three for an open-set experiment.")
     if causes := [f"{path}: {cause}" for path, cause in report["causes"].items()]:
         problems.append(f"Unreadable files, which are left out ({len(causes):,}):{listing(causes, len(causes))}")
-    for key, title in _FINDINGS.items():
-        if found := [item if isinstance(item, str) else "\n    = ".join(item) for item in report[key]]:
+    findings = report["notices"] | {title: report[key] for key, title in _FINDINGS.items()}
+    for title, items in findings.items():
+        if found := [item if isinstance(item, str) else "\n    = ".join(item) for item in items]:
             problems.append(f"{title} ({len(found):,}):{listing(found)}")
-    if any(len(report[key]) > 20 for key in _FINDINGS):
+    if any(len(items) > 20 for items in findings.values()):
         problems.append("--json gives the lists in full.")
     return "\n\n".join(["\n".join(lines), *(problems or ["No problems found."])])

@@ -1,6 +1,5 @@
 """Which web class stands for each surveillance class: proposed by the kit, edited by the user."""
 
-import difflib
 import json
 import re
 import unicodedata
@@ -11,6 +10,7 @@ import yaml
 from pandas import DataFrame
 
 from lib.system.files import atomic
+from lib.system.hints import did_you_mean
 
 HEADER = "# surveillance class: web class. Write '' where a class has no partner.\n"
 # A generation or a model year at the end. Two words must come first, as "Peugeot 2008" is a model.
@@ -73,7 +73,7 @@ def read_class_map(path: str | Path) -> dict[str, str]:
         raise ValueError(f"{wanted}: {cause}") from cause
     if not isinstance(mapping, dict) or not all(isinstance(name, str | None) for name in mapping.values()):
         raise ValueError(f"{wanted}.")
-    return {label: partner or "" for label, partner in mapping.items()}
+    return {unicodedata.normalize("NFC", a): unicodedata.normalize("NFC", b or "") for a, b in mapping.items()}
 
 
 def apply_class_map(web: DataFrame, mapping: Mapping[str, str]) -> DataFrame:
@@ -83,8 +83,7 @@ def apply_class_map(web: DataFrame, mapping: Mapping[str, str]) -> DataFrame:
         raise ValueError("No surveillance class has a web partner. Edit the class map, or name the classes alike.")
     names = set(web["label"].unique())
     if unknown := sorted(set(pairs.values()) - names):
-        nearest = difflib.get_close_matches(unknown[0], names, n=1)
-        hint = f" The nearest to {unknown[0]!r} is {nearest[0]!r}." if nearest else ""
+        hint = did_you_mean(unknown[0], sorted(names))
         raise ValueError(f"The class map names web classes that do not exist: {unknown}. Correct or blank them.{hint}")
     partners = {name: [label for label, partner in pairs.items() if partner == name] for name in set(pairs.values())}
     kept = web[web["label"].isin(partners)]

@@ -95,17 +95,18 @@ def _hub_detector(name: str, device: str | torch.device) -> Network:
 def crop_to_vehicles(catalog: DataFrame, name: str, device: str | torch.device) -> DataFrame:
     """The rows whose photo holds a vehicle, with `box` set to the largest. Each photo is searched once, ever."""
     settings = (name, sorted(VEHICLES), MIN_CONFIDENCE, SAME_VEHICLE_IOU, SHORT_SIDES)
-    shelf = array_cache_at(cache_home() / "detections" / key_of(settings))
+    cache = array_cache_at(cache_home() / "detections" / key_of(settings))
     paths = dict(zip(catalog["digest"], catalog["path"], strict=True))
-    if new := sorted(shelf.missing(list(paths))):
+    if new := sorted(cache.missing(list(paths))):
         detector, found = Detector(name, device), {}
         for digest in tqdm(new, "Finding vehicles", unit=" photos"):
-            found[digest] = torch.tensor([box for box, _ in detector(read_photo(paths[digest]))], dtype=torch.int32)
+            vehicles = detector(read_photo(paths[digest], digest=digest))
+            found[digest] = torch.tensor([box for box, _ in vehicles], dtype=torch.int32)
             if len(found) == PHOTOS_A_SHARD or digest == new[-1]:
-                shelf.put(found)
+                cache.put(found)
                 found = {}
-        shelf.require(list(paths))
-    largest = {digest: tuple(boxes[0].tolist()) for digest in paths if len(boxes := shelf.reader(digest)())}
+        cache.require(list(paths))
+    largest = {digest: tuple(boxes[0].tolist()) for digest in paths if len(boxes := cache.reader(digest)())}
     if not largest:
         raise ValueError(f"{name} finds no vehicle in any of the {len(paths)} photos. Check them, or use no detector.")
     kept = catalog[catalog["digest"].isin(largest)]

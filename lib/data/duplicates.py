@@ -1,15 +1,17 @@
-"""Copies of one picture, found by perceptual hash: saved again, resized or turned grey."""
+"""Copies of one picture, found by their perceptual hashes or by their file names."""
 
+import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
-from scipy.fft import dctn
+from pandas import DataFrame, Series
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-HASH_SIDE = 64
 MAX_DISTANCE = 32
+# The levelled hashes give two different photos a second chance to match, so their bits count for more.
+_LEVELLED_WEIGHT = 4 / 3
 
 _CHUNKS, _CHUNK_BITS = 17, 15
 # A bucket far fuller than chance describes a scene, not a photo. Meeting only a few in it keeps the work linear.
@@ -17,16 +19,38 @@ _CROWD, _CROWD_REACH = 64, 2
 _SMALL_CLUSTER = 8
 _FEW_CLASSES = 3
 
+_COPY = r"(cop(y|ie|ia)|kopi[ea]|cópia|копия)"
+_MARKS = re.compile(
+    rf"^copy (\(\d+\) )?of |([._-]rf[._-][0-9a-f]{{6,}}|[._-](jpe?g|png|webp|bmp|tiff?)|(?<=\d\)) \(\d+\)"
+    rf"|( - | |_){_COPY}( \d+| ?\(\d+\))?| \((\w+ )?{_COPY}( \d+)?\))+$",
+    re.IGNORECASE,
+)
+_COUNTER = re.compile(r" ?\(\d+\)$")
+_FEW_COUNTERS = 4
+_USUAL_EXPORT, _LARGEST_EXPORT = 3, 50  # versions of one photo
 
-def perceptual_hash(image: Image.Image) -> np.ndarray:
-    """32 bytes: which of the 16 x 16 lowest DCT coefficients of the grey photo lie above their median.
 
-    A photo with too little detail, whose bits would be rounding noise, gets all zeros and matches nothing.
-    """
-    grey = image.convert("L").resize((HASH_SIDE, HASH_SIDE), Image.Resampling.BILINEAR)
-    low = dctn(np.asarray(grey, np.float64), norm="ortho")[:16, :16].ravel()
-    has_detail = np.sort(np.abs(low))[128] > 1
-    return np.packbits((low > np.sort(low)[127]) & has_detail)
+def namesakes(rows: DataFrame) -> Series:
+    """A number for each photo, equal for those of one class whose file names show one source, or else missing."""
+    names = DataFrame([path.rpartition(os.sep)[::2] for path in rows["path"].tolist()], columns=["folder", "file"])
+    names = names.assign(label=rows["label"], stem=[file.rpartition(".")[0] or file for file in names["file"].tolist()])
+    names["source"] = [_MARKS.sub("", stem) for stem in names["stem"].tolist()]
+    names["base"] = [_COUNTER.sub("", source) for source in names["source"].tolist()]
+
+    # A name that other classes use, or another folder of this one, is a count that starts again in each folder.
+    names["again"] = names.groupby(["label", "stem"])["folder"].transform("nunique") > 1
+    again = names.groupby(["label", "base"])["again"].transform("any")
+    names["folder"] = names["folder"].where(again | (names.groupby("base")["label"].transform("nunique") > 1), "")
+
+    # "car (2)" is a copy if "car" is there and few others are counted. A bulk rename counts hundreds, from "car (1)".
+    family = names.assign(bare=names["source"] == names["base"]).groupby(["label", "folder", "base"])
+    counted = family["bare"].transform("any") & (family["source"].transform("nunique") <= 1 + _FEW_COUNTERS)
+    names["source"] = names["base"].where(counted, names["source"])
+
+    # An export of files that were all called "image" must not make one group of a class.
+    sources = names.groupby(["label", "folder", "source"])
+    size, class_size = sources["file"].transform("size"), names.groupby("label")["file"].transform("size")
+    return sources.ngroup().where(size <= (class_size - 1).clip(_USUAL_EXPORT, _LARGEST_EXPORT))
 
 
 def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -36,27 +60,29 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def near_duplicates(hashes: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """A number for each photo, equal for those joined by hashes (N x 32 bytes) within `MAX_DISTANCE` bits.
+    """A number for each photo, equal for those whose `perceptual_hashes` (N x 3 x 32) are joined by near pairs.
 
     Frames of one fixed camera can each resemble the next until all are joined. So a large cluster that strays from
     its own consensus hash, or spans many classes, is cut at its longest links until what remains looks like copies.
     """
-    clusters = -1 - np.arange(len(hashes))
-    detailed = np.flatnonzero(hashes.any(axis=1))
-    if not len(detailed):
-        return clusters
-    packed, node = np.unique(np.ascontiguousarray(hashes[detailed]).view("V32").ravel(), return_inverse=True)
-    distinct = packed.view(np.uint8).reshape(-1, 32)
-    forest = _shortest_links(distinct)
-    kept = np.ones(forest.nnz, bool)
+    first, second, length = np.hstack([_links(hashes[:, :1], 1), _links(hashes[:, 1:], _LEVELLED_WEIGHT)])
+    kept = length <= MAX_DISTANCE
     for distance in (24, 16, 12, 8, 4, 2, 0):
-        cluster = components(len(distinct), forest.row[kept], forest.col[kept])
-        chains = _chains(distinct[node], cluster[node], classes[detailed])
-        if not chains:
+        cluster = components(len(hashes), first[kept], second[kept])
+        if not (chains := _chains(hashes, cluster, classes)):
             break
-        kept &= (forest.data <= distance) | ~np.isin(cluster[forest.row], chains)
-    clusters[detailed] = components(len(distinct), forest.row[kept], forest.col[kept])[node]
-    return clusters
+        kept &= (length <= distance) | ~np.isin(cluster[first], chains)
+    return components(len(hashes), first[kept], second[kept])
+
+
+def _links(hashes: np.ndarray, weight: float) -> np.ndarray:
+    """Three rows: two photos, and the weighted distance between a hash of each."""
+    present = hashes.any(axis=2)
+    photos = np.nonzero(present)[0]
+    packed, places, node = np.unique(hashes[present].view("V32").ravel(), return_index=True, return_inverse=True)
+    owners, forest = photos[places], _shortest_links(packed.view(np.uint8).reshape(-1, 32))
+    equal = (photos, owners[node], np.zeros_like(photos))
+    return np.hstack([equal, (owners[forest.row], owners[forest.col], (forest.data * weight).astype(int))])
 
 
 def _chains(hashes: np.ndarray, cluster: np.ndarray, classes: np.ndarray) -> list[int]:
@@ -65,11 +91,17 @@ def _chains(hashes: np.ndarray, cluster: np.ndarray, classes: np.ndarray) -> lis
     chains = []
     for number in np.flatnonzero(sizes > _SMALL_CLUSTER):
         members = order[ends[number] - sizes[number] : ends[number]]
-        bits = np.unpackbits(hashes[members], axis=1)
-        spread = (bits != (bits.mean(axis=0) > 0.5)).sum(axis=1).max()
+        bits = np.unpackbits(hashes[members], axis=2)
+        spread = min(_spread(bits[:, :1]), _spread(bits[:, 1:]) * _LEVELLED_WEIGHT)
         if spread > MAX_DISTANCE or len(np.unique(classes[members])) > _FEW_CLASSES:
             chains.append(int(number))
     return chains
+
+
+def _spread(bits: np.ndarray) -> int:
+    """How far the farthest photo lies from the consensus, by the nearest of its hashes."""
+    distances = (bits != (bits[:, 0].mean(axis=0) > 0.5)).sum(axis=2)
+    return distances.min(axis=1, where=bits.any(axis=2), initial=bits.shape[2]).max()
 
 
 def _shortest_links(hashes: np.ndarray) -> coo_array:

@@ -2,6 +2,10 @@
 
 import sys
 from collections.abc import Iterable
+from contextvars import ContextVar
+
+# While it is set, notices are gathered here under their headlines instead of being printed.
+gathered: ContextVar[dict[str, list[str]]] = ContextVar("gathered")
 
 
 def listing(names: Iterable[str], most: int = 20) -> str:
@@ -9,10 +13,12 @@ def listing(names: Iterable[str], most: int = 20) -> str:
     lines = list(names)
     if len(lines) > most:
         lines[most:] = [f"... and {len(lines) - most:,} more"]
-    return "".join(f"\n  {line}" for line in lines)
+    return "".join(f"\n  {line}" for line in lines).encode(errors="backslashreplace").decode()
 
 
 def notify(headline: str, names: Iterable[str]) -> None:
     """Count and name `names` on stderr; silent when there are none."""
-    if names := list(names):
+    if (names := list(names)) and gathered.get(None) is not None:
+        gathered.get()[headline] = names
+    elif names:
         print(f"{headline} ({len(names):,}):{listing(names)}", file=sys.stderr)

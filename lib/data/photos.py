@@ -1,159 +1,121 @@
-"""The one way to find photos and to decode them, and the limits on what is accepted."""
+"""The one way to find photos and to read them."""
 
 import io
-import math
 import os
-import struct
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
+import xxhash
+from PIL import Image
 from torch import Tensor
 
-MAX_PIXELS = 120_000_000
+from lib.data.decoding import VIDEOS, Corners, Size, decode
+from lib.data.notices import notify
+
 MAX_PHOTOS = 1_000_000
-MAX_CLASSES = 20_000
+NO_MEMORY = "too large for the memory that is free; scale it down"
 
-# Pillow's own guard starts below a 108-megapixel phone photo, and only warns of what `_decode` refuses.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-Image.init()
-
-# Naming the formats keeps a mislabelled file away from decoders such as EPS, which starts another program.
-_FORMATS = tuple(name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF") if name in Image.OPEN)
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"),
     # Pictures that may not decode are listed too, so that they are named instead of being missed.
-    *(".avif", ".heic", ".heif", ".hif", ".jxl", ".jp2", ".psd", ".svg", ".tga", ".exr", ".mov", ".mp4", ".avi"),
+    *(".avif", ".heic", ".heif", ".hif", ".jxl", ".jp2", ".psd", ".svg", ".tga", ".exr", *VIDEOS),
     *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
-_JUNK_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = (5, 6, 7, 8)
-_TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+_JUNK = re.compile(r"\..*|__MACOSX|__pycache__|@eaDir|@__thumb|Thumbs\.db")
+_DRIVES_OWN = re.compile(
+    r"[#@$]?recycle[dr]?([ .]bin)?|[#~@](recently-)?snapshots?|@tmp|@sharebin|trash(box)?|lost\+found|lost\.dir"
+    r"|found\.\d+|system volume information|network trash folder|temporary items",
+    re.IGNORECASE,
+)
 
 
 def read_photo(
-    source: str | Path | bytes, box: Sequence[float] | None = None, at_least: tuple[int, int] | None = None
+    source: str | Path | bytes | Image.Image | np.ndarray | Tensor,
+    box: Corners | None = None,
+    at_least: Size | None = None,
+    digest: str | None = None,
 ) -> Tensor:
     """An upright uint8 RGB tensor, 3 x H x W, cropped to `box` (x1, y1, x2, y2, clamped to the photo).
 
-    With `at_least` = (height, width), a JPEG may be decoded at 1/2, 1/4 or 1/8 of its size, as long as the result
-    stays twice that large. A file that cannot be decoded raises a ValueError that names it.
+    With `at_least` = (height, width), a JPEG file may be decoded at 1/2, 1/4 or 1/8 of its size, as long as the result
+    stays twice that large. A file that cannot be decoded, or no longer has the catalog's `digest`, raises a ValueError
+    that names it.
     """
-    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-        try:
-            image, _ = decode(file, box, at_least)
-        except ValueError as error:
-            raise ValueError(f"{'The photo' if isinstance(source, bytes) else source}: {error}") from error
-    # The colours stay interleaved in memory, which spares a copy here and another in each resize.
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-
-
-def decode(
-    file: BinaryIO, box: Sequence[float] | None = None, at_least: tuple[int, int] | None = None
-) -> tuple[Image.Image, tuple[int, int]]:
-    """`read_photo` as a Pillow image, with the (width, height) of the whole upright photo. Errors give the cause."""
+    name = source if isinstance(source, str | Path) else "The photo"
     try:
-        image, (width, height), shrink = _decode(file, box, at_least)
-    except Image.DecompressionBombError as error:
-        raise ValueError(_TOO_LARGE) from error
-    except Image.UnidentifiedImageError as error:
-        if file.seek(0, os.SEEK_END) == 0:
-            raise ValueError("an empty file; copy it again") from error
-        raise ValueError("damaged, or in a format that cannot be read; convert it to JPEG or PNG") from error
-    except (OSError, SyntaxError, EOFError, IndexError, TypeError, RuntimeError, struct.error) as error:
-        raise ValueError(f"cut off or damaged ({error}); copy it again") from error
-    if box is not None:
-        x1, y1, x2, y2 = (edge / shrink for edge in _inside(box, width, height))
-        image = image.crop((math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)))
-    return _rgb(image), (width, height)
+        if not isinstance(source, str | Path | bytes):
+            image, _ = decode(_as_image(source), box)
+        else:
+            with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+                # The bytes that were compared are the ones decoded, even if the file changes in between.
+                if digest and xxhash.xxh3_128_hexdigest(content := file.read()) != digest:
+                    raise ValueError("changed since the source was read; read the source again (rerun the set-up cell)")
+                image, _ = decode(io.BytesIO(content) if digest else file, box, at_least)
+        # The colours stay interleaved in memory, which spares a copy here and another in each resize.
+        return torch.from_numpy(np.array(image)).permute(2, 0, 1)
+    except (ValueError, MemoryError) as error:
+        raise ValueError(f"{name}: {NO_MEMORY if isinstance(error, MemoryError) else error}") from error
 
 
-def _decode(
-    file: BinaryIO, box: Sequence[float] | None, at_least: tuple[int, int] | None
-) -> tuple[Image.Image, tuple[int, int], int]:
-    image: Image.Image = Image.open(file, formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(_TOO_LARGE)
-    is_jpeg = image.format in ("JPEG", "MPO")
-    if not is_jpeg:
-        image.load()  # PNG may keep its EXIF after the pixels, and TIFF turns itself upright as it loads.
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    width, height = image.size[::-1] if orientation in _SIDEWAYS else image.size
-    shrink = 1
-    if is_jpeg and at_least:
-        x1, y1, x2, y2 = (0, 0, width, height) if box is None else _inside(box, width, height)
-        room = int(min((y2 - y1) / at_least[0], (x2 - x1) / at_least[1]) / 2)
-        stored_width = image.width
-        if room > 1 and (draft := image.draft(None, (image.width // room, image.height // room))):
-            shrink = round(stored_width / draft[1][2])
-    image.load()
-    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image, (width, height), shrink
-
-
-def clamp_box(box: Sequence[float], width: int, height: int) -> tuple[float, float, float, float] | None:
-    """The part of `box` that lies in the photo, or None if that has no area."""
-    x1, y1, x2, y2 = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)
-    return (x1, y1, x2, y2) if x1 < x2 and y1 < y2 else None
-
-
-def _inside(box: Sequence[float], width: int, height: int) -> tuple[float, float, float, float]:
-    if (clamped := clamp_box(box, width, height)) is None:
-        raise ValueError(f"the box {tuple(box)} covers none of its {width}x{height} pixels; give x1, y1, x2, y2")
-    return clamped
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits a channel")
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit grey at 255, which leaves a white picture.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def _as_image(source: object) -> Image.Image:
+    if isinstance(source, Image.Image):
+        if getattr(source, "tile", None) and not getattr(source, "fp", None):
+            raise ValueError("its file was closed before it was read; give its path, or call its load() in time")
+        return source
+    given = type(source).__name__
+    if isinstance(source, np.ndarray | Tensor):
+        given += f" of {source.dtype}, shaped {tuple(source.shape)}"
+    if isinstance(source, Tensor) and source.dtype == torch.uint8 and source.ndim == 3 and len(source) == 3:
+        source = source.permute(1, 2, 0).cpu().numpy()
+    match source:
+        case np.ndarray(dtype=np.uint8, shape=(_, _) | (_, _, 3 | 4)) if source.size:
+            return Image.fromarray(source)
+    raise ValueError(
+        "give a path, a file's bytes, a PIL image, a uint8 array of H x W, H x W x 3 (RGB) or H x W x 4 (RGBA), "
+        f"or a uint8 tensor of 3 x H x W, not this {given}"
+    )
 
 
 def find_photos(paths: Iterable[str | Path]) -> list[str]:
     """Files as given, and the photos below each folder in sorted order. Hidden and system files are skipped."""
     found: list[str] = []
+    skipped: list[str] = []
     for path in map(os.path.expanduser, paths):
         if not os.path.exists(path):
             raise FileNotFoundError(f"{path} does not exist. Give a photo or a folder of photos.")
         if os.path.isdir(path):
-            for photo in _walk(path, ()):
+            for photo in _walk(path, (), skipped):
                 found.append(photo)
                 check_photo_count(len(found), path)
         elif not os.path.basename(path).startswith("._") and os.path.basename(path) not in (".DS_Store", "Thumbs.db"):
             found.append(path)
+    notify("Folders left out", skipped)
     return found
 
 
-def _walk(folder: str, ancestors: tuple[os.stat_result, ...]) -> Iterator[str]:
+def _walk(folder: str, ancestors: tuple[os.stat_result, ...], skipped: list[str]) -> Iterator[str]:
     here = os.stat(folder)
     if any(os.path.samestat(here, ancestor) for ancestor in ancestors):
         return  # A link back up the tree.
     with os.scandir(folder) as scan:
-        entries = sorted((entry for entry in scan if not entry.name.startswith(".")), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_dir():
-            if entry.name not in _JUNK_FOLDERS:
-                yield from _walk(entry.path, (*ancestors, here))
-        elif entry.name.lower().endswith(_SUFFIXES):
-            yield entry.path
+        entries = {entry.name: entry for entry in scan if not _JUNK.fullmatch(entry.name)}
+    if ancestors and "study.json" in entries:
+        skipped.append(f"{folder}: the kit's own results")
+        return
+    for name, entry in sorted(entries.items()):
+        try:
+            if not entry.is_dir():
+                if name.lower().endswith(_SUFFIXES):
+                    yield entry.path
+            elif _DRIVES_OWN.fullmatch(name):
+                skipped.append(f"{entry.path}: the drive's own folder")
+            else:
+                yield from _walk(entry.path, (*ancestors, here), skipped)
+        except OSError as error:
+            skipped.append(f"{entry.path}: {error.strerror}")
 
 
 def check_photo_count(count: int, source: str | Path) -> None:

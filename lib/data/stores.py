@@ -28,7 +28,7 @@ class ArrayCache:
         self._homes: dict[str, Path] = {}
 
     def missing(self, names: Sequence[str]) -> set[str]:
-        """Those of `names` that are not on the shelf. A damaged shard is thrown away, so it counts as missing."""
+        """Those of `names` that are not in the cache. A damaged shard is thrown away, so it counts as missing."""
         self._scan()
         while unchecked := {self._homes[name] for name in names if name in self._homes} - self._verified:
             for path in unchecked:
@@ -38,6 +38,12 @@ class ArrayCache:
                     path.unlink(missing_ok=True)
             self._scan()
         return set(names) - self._homes.keys()
+
+    def names(self) -> list[str]:
+        """All that the undamaged shards hold."""
+        self._scan()
+        self.missing(list(self._homes))
+        return list(self._homes)
 
     def put(self, arrays: dict[str, Tensor]) -> None:
         content = save({name: array.contiguous().clone() for name, array in arrays.items()})

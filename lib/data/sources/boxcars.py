@@ -7,7 +7,7 @@ from typing import Any
 
 from pandas import DataFrame
 
-from lib.data.sources.layout import PUBLISHED_SIDES, Layout, check_level
+from lib.data.sources.layout import SIDES, Layout, check_level
 
 BOXCARS_21K = Layout(
     "BoxCars21k",
@@ -68,9 +68,9 @@ def read_boxcars(folder: Path, level: str | None) -> DataFrame | None:
 def _tracks(split: dict[str, Any], names_key: str) -> Iterator[tuple[int, str, str]]:
     """Vehicle id, class and side. The class is the split's own, which can be coarser than the vehicle's annotation."""
     names = {index: name for name, index in split[names_key].items()}
-    for part, side in PUBLISHED_SIDES.items():
+    for part in ("train", "validation", "test"):
         for number, index in split.get(part, []):
-            yield int(number), names[index], side
+            yield int(number), names[index], SIDES[part]
 
 
 def _boxes(photo: dict[str, Any]) -> dict[str, Any]:

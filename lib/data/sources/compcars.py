@@ -5,16 +5,7 @@ from pathlib import Path
 
 from pandas import DataFrame
 
-from lib.data.sources.layout import (
-    Box,
-    Layout,
-    box_from_one_based,
-    cell_texts,
-    check_level,
-    jpegs,
-    read_mat,
-    subfolders,
-)
+from lib.data.sources.layout import Box, Layout, cell_texts, check_level, jpegs, one_based_box, read_mat, subfolders
 
 WEB = Layout(
     "the web part of CompCars",
@@ -75,7 +66,7 @@ def _read_web(root: Path, cropped: bool) -> DataFrame:
 def _read_box(twin: Path) -> Box | None:
     """A label file holds the viewpoint, the number of boxes, and the box. Without one the photo stays whole."""
     try:
-        return box_from_one_based(twin.with_suffix(".txt").read_bytes().split()[2:6])
+        return one_based_box(twin.with_suffix(".txt").read_bytes().split()[2:6])
     except (FileNotFoundError, ValueError):
         return None
 

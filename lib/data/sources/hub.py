@@ -1,4 +1,4 @@
-"""Any image classification data set on the Hugging Face hub, as `hf:owner/name`."""
+"""Any image classification data set on the Hugging Face hub, as `hf:owner/name` or `hf:owner/name:config`."""
 
 import json
 import re
@@ -9,7 +9,8 @@ import xxhash
 from pandas import DataFrame
 from tqdm.auto import tqdm
 
-from lib.data.sources.layout import PUBLISHED_SIDES
+from lib.data.notices import notify
+from lib.data.sources.layout import side_named
 from lib.data.stores import checksummed_folder
 from lib.system.files import cache_home
 
@@ -32,7 +33,9 @@ def hub_class_names(source: str) -> list[str]:
 
 
 def _fetch(source: str) -> tuple[Path, dict[str, Any]]:
-    name = source.removeprefix(PREFIX)
+    name, config = source.removeprefix(PREFIX), ""
+    if not Path(name).is_dir() and (named := re.fullmatch(r"(.+):([\w.-]+)", name)):
+        name, config = named.groups()
     if name and Path(name).is_dir():  # A local clone, which may change under the same name.
         files = sorted(file.absolute() for file in Path(name).rglob("*") if file.is_file())
         key = xxhash.xxh3_64_hexdigest(repr([(file, file.stat().st_mtime_ns) for file in files]).encode())
@@ -40,11 +43,13 @@ def _fetch(source: str) -> tuple[Path, dict[str, Any]]:
         key = name.replace("/", "--")
     else:
         raise ValueError(f"{source!r} names no data set. Write hf:owner/name, such as hf:tanganke/stanford_cars.")
-    folder = checksummed_folder(cache_home() / "hub" / key, lambda empty: _download(name, empty))
+    # Hugging Face's own cache is called "hub", and users keep both caches in one folder.
+    folder = cache_home() / "carstudy-hub" / f"{key}@{config}".removesuffix("@")
+    checksummed_folder(folder, lambda empty: _download(name, config, empty))
     return folder, json.loads((folder / "index.json").read_bytes())
 
 
-def _download(name: str, folder: Path) -> None:
+def _download(name: str, config: str, folder: Path) -> None:
     try:
         import datasets
         import fsspec
@@ -52,15 +57,17 @@ def _download(name: str, folder: Path) -> None:
         raise ValueError(f"hf:{name} needs the extra 'hf'. Install it with: pip install -e '.[hf]'") from cause
     try:
         # Streaming fetches only the splits that are read, and keeps no second copy of them.
-        splits = datasets.load_dataset(name, streaming=True)
+        splits = datasets.load_dataset(name, config or None, streaming=True)
     except Exception as cause:  # The hub's clients share no base class.
         raise ValueError(
-            f"hf:{name} cannot be opened ({cause}). Check the name and the network; a gated set needs `hf auth login`."
+            f"hf:{name} cannot be opened ({cause}). Check the name and the network. A gated set needs `hf auth login`, "
+            f"and a config is named as hf:{name}:CONFIG."
         ) from cause
     # Other splits are left alone: some data sets ship corrupted copies of their test photos beside these.
-    parts = [part for part in PUBLISHED_SIDES if part in splits]
+    parts = [part for side in ("train", "val", "test") for part in splits if side_named(part) == side]
     if not parts:
         raise ValueError(f"hf:{name} has no train, validation or test split, only {', '.join(splits)}.")
+    notify(f"Splits of hf:{name} that are not read", (part for part in splits if part not in parts))
     features = splits[parts[0]].features or {}
     images = [column for column, kind in features.items() if isinstance(kind, datasets.Image)]
     labels = [column for column, kind in features.items() if isinstance(kind, datasets.ClassLabel)]
@@ -80,7 +87,7 @@ def _download(name: str, folder: Path) -> None:
                 with fsspec.open(image["path"], expand=False) as stored:
                     image["bytes"] = stored.read()
             (folder / file).write_bytes(image["bytes"])
-            photos.append((file, classes[label] if classes else str(label), PUBLISHED_SIDES[part]))
+            photos.append((file, classes[label] if classes else str(label), side_named(part)))
     if not photos:
         raise ValueError(f"hf:{name} has no labelled photo in {', '.join(parts)}.")
     (folder / "index.json").write_text(json.dumps({"classes": classes, "photos": photos}))

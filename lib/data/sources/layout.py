@@ -1,6 +1,7 @@
-"""What the readers of public data sets share: finding a set's root, and saying what is wrong with it."""
+"""What the readers share: the names of a split's sides, finding a public set's root, and saying what is wrong."""
 
 import os
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,26 @@ from typing import Any
 from pandas import DataFrame
 
 Box = tuple[int, int, int, int]
-PUBLISHED_SIDES = {"train": "train", "validation": "val", "test": "test"}
+LAYOUTS = """A source is one of:
+  a folder per class     FOLDER/<class>/*.jpg, or nested: FOLDER/<make>/<model>/*.jpg
+  the same, split        FOLDER/{train,val,test}/<class>/*.jpg
+  a CSV file             with the columns path and class, and optionally domain, track, camera, box, split
+  a public data set      CompCars, BoxCars or Stanford Cars as unpacked, or hf:owner/name
+  the built-in set       rendered"""
+SIDES = {"train": "train", "training": "train", "trainval": "train", "val": "val", "valid": "val", "validation": "val"}
+SIDES |= {"test": "test", "testing": "test"}
+_LOOSE_SIDES = SIDES | {"dev": "val", "eval": "val", "evaluation": "val", "holdout": "test"}
+
+
+def side_named(name: str, loosely: bool = False) -> str:
+    """The side that "Train_Data" or "testset" names, or "". Loosely, one word is enough, as in "carsTest2017"."""
+    filler = "(data|set|split|images?|imgs?|photos|pics)*$"
+    side = SIDES.get(re.sub(filler, "", re.sub(r"[\W_]", "", name.lower())), "")
+    if side or not loosely:
+        return side
+    words = (re.sub(filler, "", word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name))
+    sides = {_LOOSE_SIDES[word] for word in words if word in _LOOSE_SIDES}
+    return sides.pop() if len(sides) == 1 else ""
 
 
 @dataclass(frozen=True)
@@ -77,7 +97,7 @@ def cell_texts(cells: Any) -> list[str]:
     return [" ".join("".join(map(str, cell.ravel())).split()) for cell in cells.ravel()]
 
 
-def box_from_one_based(corners: Iterable[Any]) -> Box | None:
+def one_based_box(corners: Iterable[Any]) -> Box | None:
     """Pixel edges from MATLAB's inclusive x1, y1, x2, y2; None for a box with no area or a negative corner."""
     x1, y1, x2, y2 = map(int, corners)
     return (max(x1 - 1, 0), max(y1 - 1, 0), x2, y2) if 0 <= x1 < x2 and 0 <= y1 < y2 else None

@@ -9,9 +9,9 @@ from typing import Any
 
 from pandas import DataFrame
 
-from lib.data.photos import decode
+from lib.data.decoding import decode
 from lib.data.sources import hub
-from lib.data.sources.layout import Layout, box_from_one_based, cell_texts, jpegs, read_mat, subfolders
+from lib.data.sources.layout import Layout, cell_texts, check_level, jpegs, one_based_box, read_mat, subfolders
 
 DEVKIT = Layout(
     "Stanford Cars with its devkit",
@@ -42,7 +42,7 @@ CORNERS = ("bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2")
 Rows = list[dict[str, Any]]
 
 
-def read_stanford(folder: Path) -> DataFrame | None:
+def read_stanford(folder: Path, level: str | None) -> DataFrame | None:
     """The labelled photos of Stanford Cars, or None if `folder` is not in one of its layouts."""
     if root := _by_class_root(folder):
         photos = BY_CLASS.table(root, _by_class_rows(root)).drop(columns="number")
@@ -52,6 +52,7 @@ def read_stanford(folder: Path) -> DataFrame | None:
         photos = DEVKIT.table(root, _devkit_rows(root))
     else:
         return None
+    check_level("Stanford Cars", level)
     if photos["split"].nunique() == 1:
         photos["split"] = ""
     return photos if _boxes_fit(photos) else photos.drop(columns="box")
@@ -63,7 +64,7 @@ def _innermost(folder: Path) -> Path:
 
 
 def _mat_row(record: Any, path: Path, names: list[str], side: str) -> dict[str, Any]:
-    box = box_from_one_based(record[corner].item() for corner in CORNERS)
+    box = one_based_box(record[corner].item() for corner in CORNERS)
     return {"path": str(path), "label": names[int(record["class"].item()) - 1], "split": side, "box": box}
 
 
@@ -119,7 +120,7 @@ def _by_class_rows(root: Path) -> Rows:
         for side in ("train", "test"):
             lines = (root / f"anno_{side}.csv").read_text(encoding="utf-8").splitlines()
             notes = {
-                name: {"box": box_from_one_based(corners), "number": int(number)}
+                name: {"box": one_based_box(corners), "number": int(number)}
                 for name, *corners, number in csv.reader(filter(None, lines))
             }
             for folder in subfolders(images / side):

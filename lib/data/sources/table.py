@@ -1,18 +1,22 @@
 """A CSV of path and class, with optional domain, track, camera, box and split."""
 
 import csv
+import io
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from charset_normalizer import from_path
 from pandas import DataFrame
 
 from lib.data.photos import check_photo_count
-from lib.data.sources.names import SIDES
+from lib.data.sources.layout import side_named
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 # Each column's accepted headers, best first, in lower case and without spaces or punctuation.
@@ -30,22 +34,37 @@ _HEADERS = {
     "y2": ("y2", "ymax", "bboxy2"),
 }
 _TITLE_LINES = 30
+# What Excel writes. Among more code pages than these, a few short names are too little to tell by.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251"]
 # How databases and R write a missing value. A class may well be called NA, so this is for the optional columns.
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}
 
 
 def read_table(file: Path, level: str | None = None) -> DataFrame:
     """Paths are relative to the CSV's folder. `level` names another column to take as the class."""
+    if (text := from_path(file, cp_isolation=_ENCODINGS).best()) is None:
+        raise ValueError(f"{file} is not text in an encoding that can be read. Save it as 'CSV UTF-8'.")
     try:
-        with open(file, encoding="utf-8-sig", newline="") as text:
-            rows = list(_rows(file, text, level))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        rows = list(_rows(file, io.StringIO(str(text), newline=""), level))
     except csv.Error as error:
         raise ValueError(f"{file} is not a valid CSV ({error}). Look for a quotation mark left open.") from error
     if not rows:
         raise ValueError(f"{file} has a header but no rows. Add one row a photo.")
-    return DataFrame(rows, columns=["path", "label", "domain", "track", "camera", "split", "box"])
+    table = DataFrame(rows, columns=["path", "label", "domain", "track", "camera", "split", "box"])
+
+    @cache
+    def names_in(folder: str) -> dict[str, str]:
+        names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+        return {unicodedata.normalize("NFC", name): name for name in names}
+
+    def on_disk(path: str) -> str:
+        """Folders from a Mac spell their accents decomposed, and other systems take that for another name."""
+        if path.isascii() or os.path.exists(path):
+            return path
+        folder, name = on_disk(os.path.dirname(path)), os.path.basename(path)
+        return os.path.join(folder, names_in(folder).get(unicodedata.normalize("NFC", name), name))
+
+    return table.assign(path=table["path"].map(on_disk))
 
 
 def _rows(file: Path, text: TextIO, level: str | None) -> Iterator[tuple[Any, ...]]:
@@ -102,10 +121,10 @@ def _row(cells: dict[str, str], folder: str) -> tuple[Any, ...]:
     if re.search(r"[\r\n\0]", path + label):
         raise ValueError("the path or class holds a line break or a NUL. Look for a quotation mark left open")
     given = {name: cell for name, cell in cells.items() if cell.lower() not in _MISSING}
-    domain, side = given.get("domain", "web").lower(), given.get("split", "").lower()
+    domain, side = given.get("domain", "web").lower(), side_named(given["split"]) if "split" in given else ""
     if domain not in ("web", "surveillance"):
         raise ValueError(f"the domain is {given['domain']!r}. Write web or surveillance")
-    if side and side not in SIDES:
+    if "split" in given and not side:
         raise ValueError(f"the split is {given['split']!r}. Write train, val or test")
     if given.keys() & _CORNERS:
         edges = [cells[corner] or "(empty)" for corner in _CORNERS]
@@ -114,7 +133,7 @@ def _row(cells: dict[str, str], folder: str) -> tuple[Any, ...]:
     path = os.path.normpath(os.path.join(folder, os.path.expanduser(path.replace("\\", "/"))))
     # pandas writes whole numbers as 7.0 once a column has a gap, and 7 and 7.0 must stay one track.
     track, camera = (re.sub(r"^(\d+)[.,]0$", r"\1", given.get(name, "")) for name in ("track", "camera"))
-    return path, label, domain, track, camera, SIDES.get(side, ""), _box(edges)
+    return path, label, domain, track, camera, side, _box(edges)
 
 
 def _box(edges: list[str]) -> tuple[float, ...] | None:
