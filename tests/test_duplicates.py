@@ -97,8 +97,8 @@ def test_a_photo_that_faces_neither_way_still_meets_its_mirror_image():
 
 
 def test_many_differently_framed_copies_are_no_chain():
-    photo = picture(0, (200, 140))
-    assert set(clusters_of([ImageOps.expand(photo, 6 * width, "black") for width in range(12)])) == {0}
+    photos = [Image.blend(picture(0, (200, 140)), picture(seed, (200, 140)), 0.04) for seed in range(12)]
+    assert set(clusters_of([ImageOps.expand(photo, 6 * n, "black") for n, photo in enumerate(photos)])) == {0}
 
 
 def test_levelled_hashes_must_be_nearer_and_their_chains_are_cut_too():

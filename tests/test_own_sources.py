@@ -194,7 +194,7 @@ def test_untidy_csvs_read_like_a_clean_one(tmp_path, text):
         ("path,class,box\na.jpg,A,50 50 20 20\n", "x1 < x2"),
         ("path,class,box\na.jpg,A,.1 .1 .9 .9\n", "pixels"),
         ("path;class;x1;y1;x2;y2\na.jpg;A;0;0;1,200;9\n", "thousands"),
-        (bytes(range(255)), "UTF-8"),
+        ("path,class\na.jpg,トヨタ　86\n".encode("shift_jis"), "UTF-8"),
     ],
 )
 def test_a_bad_csv_names_the_cause(tmp_path, text, cause):
@@ -220,3 +220,8 @@ def test_decomposed_names_are_found_and_their_labels_composed(tmp_path, on_disk,
     rows = table(tmp_path / "Čech", unicodedata.normalize(typed, "path,class\nŠkoda/é.png,Škoda\nÜ/gone.png,Škoda"))
     assert os.path.samefile(rows["path"][0], path)
     assert set(rows["label"]) == set(list_source(tmp_path / "Čech")["label"]) == {"\u0160koda"}
+
+
+@pytest.mark.parametrize("label", ["比亚迪", "현대", "Лада Нива", "Żuk Łódź", "Tofaş Şahin", "süd Mercedes–Benz ™"])
+def test_utf8_is_never_taken_for_a_code_page(tmp_path, label):
+    assert set(table(tmp_path, "path,class\n" + f"../1_.-1.png,{label},,,,,,,,,,,\n" * 3)["label"]) == {label}

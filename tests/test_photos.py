@@ -264,3 +264,7 @@ def test_threads_read_above_pillows_limit_without_warnings_and_restore_it(tmp_pa
     with ThreadPoolExecutor(4) as pool:
         shapes = list(pool.map(lambda path: read_photo(path, (0, 0, 12_000, 9_000), (64, 64)).shape, paths))
     assert shapes == [(3, 1125, 1500), *[(3, 64, 96)] * 80] and Image.MAX_IMAGE_PIXELS == 4000
+
+
+def test_a_png_with_unreadable_exif_is_read_as_it_lies(tmp_path):
+    assert torch.equal(read_photo(save(tmp_path / "a.png", picture(0), exif=b"garbage!")), pixels(picture(0)))

@@ -34,15 +34,17 @@ _HEADERS = {
     "y2": ("y2", "ymax", "bboxy2"),
 }
 _TITLE_LINES = 30
-# What Excel writes. Among more code pages than these, a few short names are too little to tell by.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251"]
+# What Excel writes. With a second code page to choose from, a few short names are often misread, even in UTF-8.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # How databases and R write a missing value. A class may well be called NA, so this is for the optional columns.
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}
 
 
 def read_table(file: Path, level: str | None = None) -> DataFrame:
     """Paths are relative to the CSV's folder. `level` names another column to take as the class."""
-    if (text := from_path(file, cp_isolation=_ENCODINGS).best()) is None:
+    # Paths and model names look messier than prose, and bytes that are valid Unicode are never that by chance.
+    readings = from_path(file, cp_isolation=_ENCODINGS, threshold=0.4)
+    if (text := min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)) is None:
         raise ValueError(f"{file} is not text in an encoding that can be read. Save it as 'CSV UTF-8'.")
     try:
         rows = list(_rows(file, io.StringIO(str(text), newline=""), level))
