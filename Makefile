@@ -1,5 +1,10 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := .venv/Scripts
+else
 PYTHON ?= python3
 BIN := .venv/bin
+endif
 
 .PHONY: demo lab test
 
@@ -17,13 +22,13 @@ test: .venv/installed-for-tests
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-$(BIN)/python:
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: requirements.txt pyproject.toml | $(BIN)/python
+.venv/installed: requirements.txt pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-for-tests: requirements.txt pyproject.toml | $(BIN)/python
+.venv/installed-for-tests: requirements.txt pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q -e ".[test]"
 	touch $@ .venv/installed

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lib.cli import jobs as batch
 from lib.cli.jobs import plan, safe_name
-from lib.cli.lab import lab_command, own_notebooks
+from lib.cli.lab import lab_arguments
 from lib.system import files
 from tests.toy_notebooks import write_notebook
 
@@ -35,8 +35,10 @@ def shipped(tmp_path, monkeypatch):
     write_notebook(folder / "01_tour.ipynb", common)
     write_notebook(folder / "02_sweep.ipynb", common + "alphas = [\n  0.1,\n]\noverrides = dict(a=1)")
     write_notebook(folder / "11_results.ipynb", "out = ''")
+    write_notebook(folder / "00_start.ipynb", "")
+    write_notebook(folder / "12_later.ipynb", "")
     (folder / "paper2024.yaml").write_text(PAPER)
-    for module in ("lib.system.files", "lib.cli.jobs", "lib.cli.lab"):
+    for module in ("lib.system.files", "lib.cli.jobs"):
         monkeypatch.setattr(f"{module}.SHIPPED_NOTEBOOKS", folder)
     monkeypatch.setattr(files, "CHECKOUT", None)
     monkeypatch.chdir(tmp_path)
@@ -52,6 +54,7 @@ def test_all_run_in_order_and_a_parameter_goes_where_it_is_declared():
     assert list(jobs.items()) == [
         ("tour", {"data": "2012_01"}),
         ("sweep", {"alphas": "[1e-3]", "data": "2012_01"}),
+        ("later", {}),
         ("results", {}),
     ]
     assert list(planned(["results", "02_sweep.ipynb", "sweep"])) == ["sweep", "results"]
@@ -73,6 +76,15 @@ def test_a_yaml_file_fills_its_inputs_and_keeps_values_as_written():
     assert all(yaml.safe_load(job["overrides"]) == {"weights": "a, b: #c/w.safetensors"} for job in sweeps)
     assert sweeps[0]["alphas"] == '[1e-3, "0.1"]'
     assert (tour, last) == ({"preset": "paper", "data": "2012_01"}, {})
+
+
+def test_values_inside_a_mapping_keep_their_spelling_and_flags_are_not_filled():
+    own = "{a: 010, b: 'true', c: true, d: 'x, y', e: 'C:\\new', f: [1e-3, {g: -inf}], h: Škoda}"
+    Path("own.yaml").write_text(f"runs:\n- notebook: sweep\n  grid:\n  parameters:\n    overrides: {own}", "utf-8")
+    expected = own.replace("'", '"').replace("\\", "\\\\")
+    assert planned(["own.yaml"], {"data": "${data}"}) == {"sweep": {"overrides": expected, "data": "${data}"}}
+    Path("own.yaml").write_text("runs:\n- notebook: sweep\n  parameters:\n    overrides:\n      a: x, y\n      b:\n")
+    assert yaml.safe_load(planned(["own.yaml"])["sweep"]["overrides"]) == {"a": "x, y", "b": None}
 
 
 def test_flags_win_over_the_file_and_runs_without_their_inputs_are_left_out():
@@ -102,6 +114,9 @@ def test_a_wrong_command_is_refused(targets, given, grid, message):
     [
         ("", "`runs` must be a list"),
         ("runs: [", "not valid YAML"),
+        ("runs: [{notebook: tour}]\n\nruns: [{notebook: sweep}]", "line 3 repeats the key 'runs'"),
+        ("runs:\n- notebook: tour\n  notebook: sweep", "line 3 repeats the key 'notebook'"),
+        ("runs: [{notebook: sweep, parameters: {overrides: {a: 1, 'a': 2}}}]", "line 1 repeats the key 'a'"),
         ("run: []", "Did you mean 'runs'"),
         ("runs: [tour]", "run 1 must be a mapping"),
         ("runs: [{name: a}]", "names no `notebook`"),
@@ -127,13 +142,17 @@ def test_folder_names_are_safe_and_distinct(texts):
     assert all(len(name.encode()) < 255 and name[0] != "." and not set(name) & set("/\\\0 ") for name in names)
 
 
-def test_the_users_copies_are_kept_and_are_the_ones_that_run(shipped, tmp_path):
+def test_the_users_copy_is_the_one_that_runs(tmp_path):
     edited = write_notebook(tmp_path / "notebooks" / "01_tour.ipynb", "mine = 1")
-    assert sorted(path.name for path in own_notebooks().iterdir()) == sorted(path.name for path in shipped.iterdir())
     assert batch.find("tour") == Path(edited)
     assert planned(["tour"], {"mine": "2"}) == {"tour": {"mine": "2"}}
 
 
 def test_lab_listens_on_loopback_unless_told_otherwise(tmp_path):
-    assert "--ip=127.0.0.1" in lab_command(tmp_path, [])
-    assert [word for word in lab_command(tmp_path, ["--ip", "::1"]) if "--ip" in word] == ["--ip"]
+    assert "--ip=127.0.0.1" in lab_arguments(tmp_path, [])
+    assert [word for word in lab_arguments(tmp_path, ["--ip", "::1"]) if "--ip" in word] == ["--ip"]
+
+
+def test_lab_opens_on_the_start_page_if_there_is_one(shipped, tmp_path):
+    assert "--LabApp.default_url=/lab/tree/shipped/00_start.ipynb" in lab_arguments(shipped, [])
+    assert "--LabApp.default_url=/lab/tree/own" in lab_arguments(tmp_path / "own", [])

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -6,14 +7,20 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
+import psutil
 import pytest
+from jupyter_client.session import Session
+from jupyter_server.services.kernels.connection.base import serialize_binary_message
+from papermill.iorw import local_file_io_cwd
+from tornado.websocket import websocket_connect
 
 from lib.cli import main
 from lib.system.files import PACKAGE
-from tests.toy_notebooks import write_notebook
+from tests.toy_notebooks import wait_until_ended, write_notebook
 
 COMMAND = [sys.executable, "-P", "-m", "lib"]
 
@@ -23,10 +30,12 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(PACKAGE.parent))
     monkeypatch.delenv("CARSTUDY_RUNS", raising=False)
+    with local_file_io_cwd():  # papermill's threads would go back to an earlier test's folder
+        yield
 
 
 def outputs(path):
-    return [output for cell in nbformat.read(path, 4).cells for output in cell.outputs]
+    return [output for cell in nbformat.read(path, 4).cells for output in cell.get("outputs", ())]
 
 
 def test_help_imports_nothing_heavy():
@@ -40,10 +49,10 @@ def test_a_notebook_runs_here_in_this_interpreter_with_its_bars_in_the_terminal(
     (spec / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "Other", "language": "python"}))
     monkeypatch.setenv("JUPYTER_PATH", str(tmp_path))
     notebook = write_notebook(
-        tmp_path / "own" / "07_toy.ipynb",
+        tmp_path / "{own}" / "07_toy.ipynb",
         "data = limit = out = ''",
-        "import json, os, sys, time\nfrom tqdm.auto import tqdm",
-        "for _ in tqdm(range(2), 'Counting', delay=0.1): time.sleep(0.15)",
+        "import json, os, sys, time\nfrom lib.system.processes import progress_bar",
+        "for _ in progress_bar(range(2), desc='Counting', delay=0.1): time.sleep(0.15)",
         "print(json.dumps([data, limit, out, os.getcwd(), sys.executable, os.environ['CARSTUDY_RUNS']]))",
     )
     data = 'C:\\new "Škoda" {a} \''
@@ -53,7 +62,31 @@ def test_a_notebook_runs_here_in_this_interpreter_with_its_bars_in_the_terminal(
     assert json.loads(printed.text) == [data, "-1e-3", str(out), str(tmp_path), sys.executable, str(out / "runs")]
     terminal = capfd.readouterr()
     assert "toy: Counting:  50%" in terminal.err and "<00:0" in terminal.err
+    assert printed.text in terminal.err and "parameter" not in terminal.err and "\r" not in terminal.err
     assert f"The results are in {out}" in terminal.out
+    assert nbformat.read("o/toy/toy.ipynb", 4).metadata.papermill.duration
+
+
+def test_a_run_loads_no_library_that_it_does_not_use(tmp_path):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "run", write_notebook(tmp_path / "toy.ipynb", "")]
+    listed = subprocess.run([*command, "--out", "o"], capture_output=True, text=True, check=True).stderr
+    assert " papermill\n" in listed
+    assert not any(f" {name}\n" in listed for name in ("torch", "pandas", "pyarrow.lib", "lark"))
+
+
+def test_an_executed_notebook_is_saved_beside_its_own_results(tmp_path):
+    # `later` stands for another command, which has put its results in that place before this one ends.
+    marking = """
+import json, pathlib
+display({"text/plain": ""}, raw=True, metadata={"carstudy": {"notebook": "sweep", "signature": "a1"}})
+for folder, signature in {"earlier/sweep-a1": "a1", "sweep": later}.items() if later else [("sweep", "a1")]:
+    pathlib.Path(out, folder).mkdir(parents=True)
+    pathlib.Path(out, folder, "study.json").write_text(json.dumps({"signature": signature}))
+"""
+    notebook = write_notebook(tmp_path / "mine.ipynb", "out = later = ''", marking)
+    assert main(["run", notebook, "--out", "o", "--jobs", "2", "--grid", "later", "", "b2"]) == 0
+    saved = {path.as_posix() for path in Path("o").rglob("*.ipynb")}
+    assert saved == {"o/later=/sweep/mine.ipynb", "o/later=b2/earlier/sweep-a1/mine.ipynb"}
 
 
 def test_failures_stop_nothing_else_and_spare_a_good_notebook(tmp_path, capfd):
@@ -70,6 +103,7 @@ def test_failures_stop_nothing_else_and_spare_a_good_notebook(tmp_path, capfd):
     assert "Traceback" not in terminal.out + terminal.err
     assert good.read_text() == "earlier"
     assert outputs("o/failed/how=raise/toy.ipynb")[0].ename == "ValueError"
+    assert Path("o/failed/how=die/toy.ipynb").exists()
     assert Path("o/how=well/toy/toy.ipynb").exists()
 
 
@@ -94,19 +128,63 @@ def test_a_dry_run_lists_the_next_runs_and_writes_nothing(tmp_path, capfd):
     assert not Path("o").exists()
 
 
-def test_an_interrupt_reaches_the_kernel_and_starts_nothing_more(tmp_path):
-    waiting = "import time\ntry:\n  open(f'in{n}', 'w'); time.sleep(300)\nfinally:\n  open('tidied', 'w')"
-    notebook = write_notebook(tmp_path / "toy.ipynb", "n = 0", waiting)
+def wait_for(name, process):
+    while not Path(name).exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+
+
+def started(notebook, *arguments, stop_seconds):
     # A test run in the background inherits an ignored SIGINT.
-    heed = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    command = [*COMMAND, "run", notebook, "--out", "o", "--grid", "n", "1", "2"]
-    with subprocess.Popen(command, preexec_fn=heed) as process:
-        while not Path("in1").exists():
-            assert process.poll() is None
-            time.sleep(0.05)
+    code = f"""
+import signal, sys, lib.cli.runner
+signal.signal(signal.SIGINT, signal.default_int_handler)
+lib.cli.runner.STOP_SECONDS = {stop_seconds}
+sys.exit(lib.cli.main())
+"""
+    return subprocess.Popen([sys.executable, "-c", code, "run", notebook, "--out", "o", *arguments])
+
+
+def test_interrupts_reach_the_kernel_once_and_start_nothing_more(tmp_path):
+    waiting = """
+import os, time
+try:
+    open(f"in{n}", "w")
+    while True: time.sleep(0.05)
+finally:
+    open("tidying", "w")
+    while not os.path.exists("pressed again"): time.sleep(0.05)
+    time.sleep(0.3)
+    open("tidied", "w")
+"""
+    notebook = write_notebook(tmp_path / "toy.ipynb", "n = 0", waiting)
+    with started(notebook, "--grid", "n", "1", "2", stop_seconds=300) as process:
+        for sign in ("in1", "tidying"):
+            wait_for(sign, process)
+            process.send_signal(signal.SIGINT)
+        Path("pressed again").touch()
+    assert process.returncode == 130
+    assert Path("tidied").exists() and not Path("in2").exists() and not Path("o").exists()
+
+
+def test_an_interrupt_ends_even_a_deaf_kernel(tmp_path):
+    deaf = "import os, signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+    deaf += "\nopen('pid', 'w').write(str(os.getpid())); open('in', 'w'); time.sleep(300); open('woke', 'w')"
+    with started(write_notebook(tmp_path / "toy.ipynb", "", deaf), stop_seconds=0.2) as process:
+        wait_for("in", process)
+        kernel = psutil.Process(int(Path("pid").read_text()))
+        process.send_signal(signal.SIGINT)
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
-    assert Path("tidied").exists() and not Path("in2").exists()
+    wait_until_ended(kernel)
+    assert not Path("woke").exists()
+
+
+def test_a_results_folder_that_cannot_be_written_stops_the_command_at_once(tmp_path, capfd):
+    Path("file").touch()
+    assert main(["run", write_notebook(tmp_path / "toy.ipynb", ""), "--out", "file/o"]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert str(tmp_path / "file") in line and "--out" in line
 
 
 def test_bad_input_is_one_line(capfd):
@@ -122,22 +200,53 @@ def test_check_prints_json_alone(capfd):
     assert {"images", "classes", "unreadable", "duplicates"} <= json.loads(capfd.readouterr().out).keys()
 
 
-def test_clearing_removes_only_the_kits_own_caches(tmp_path, monkeypatch, capfd):
+KEY, DIGEST = "a1" * 12, "b2" * 16
+KITS = f"""views/{KEY}/shard fingerprints/v1/{DIGEST}.pack fingerprints/v1/0f.lock rendered/{KEY[:16]}/0.jpg
+rendered/{KEY[:16]}.lock rendered/.{DIGEST}.partial/0.jpg fitting/{KEY}/run.json fitting/unfinished/{KEY}/checkpoint.pt
+fitting/unfinished/{KEY}.lock carstudy-hub/a--b/0.jpg hub/a--b/seal hub/a--b/index.json hub/a--b.lock""".split()
+USERS = f"""views/front/car.jpg views/{KEY}.jpg fingerprints/v1/thumb.png rendered/notes.lock fitting/unfinished/plan.md
+hub/models--timm--resnet18/index.json hub/.locks/a.lock runs/{KEY}/run.json disk/{KEY}/shard photos/car.jpg""".split()
+
+
+def test_clearing_removes_only_what_the_kit_made(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("CARSTUDY_CACHE", str(tmp_path))
-    for name in ("views/a/shard", "runs/key/weights", "photos/car.jpg", "other disk/shard"):
-        Path(name).parent.mkdir(parents=True)
+    for name in KITS + USERS:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(bytes(2500))
-    Path("views/link").symlink_to(tmp_path / "photos")
-    Path("rendered").symlink_to(tmp_path / "other disk")
+    Path("views", KEY, "link").symlink_to(tmp_path / "photos")
+    Path("detections").symlink_to(tmp_path / "disk")
     assert main(["cache"]) == 0
-    assert capfd.readouterr().out.split()[:2] == ["views", "2.50kB"]
-    assert Path("views/a/shard").exists()
+    sizes = dict(line.split()[:2] for line in capfd.readouterr().out.splitlines())
+    assert (sizes["views"], sizes["total"]) == ("2.50kB", "32.5kB") and Path(KITS[0]).exists()
     assert main(["cache", "--clear"]) == 0
-    assert not Path("views").exists()
-    assert all(Path(name).exists() for name in ("runs/key/weights", "photos/car.jpg", "other disk/shard"))
+    assert [name for name in KITS + USERS if Path(name).exists()] == USERS
+    assert not Path("carstudy-hub").exists()
 
 
-def test_lab_wants_its_token_and_listens_on_loopback(tmp_path):
+def test_clearing_finds_all_that_a_real_training_leaves(tmp_path, monkeypatch):
+    from lib.system.workspace import Workspace
+    from lib.training.dispatch import train
+    from tests.arms import baseline
+
+    monkeypatch.setenv("CARSTUDY_CACHE", str(tmp_path))
+    train([baseline()], replace(Workspace.at(device="cpu"), runs=tmp_path / "fitting"))
+    assert {"views", "fingerprints", "rendered", "fitting"} <= set(os.listdir())
+    assert main(["cache", "--clear"]) == 0
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+async def answer_to_an_upload(address, size):
+    """A widget's upload is a message with a binary buffer, which any kind of message can carry."""
+    socket = await websocket_connect(address)
+    message = Session().msg("kernel_info_request") | {"channel": "shell", "buffers": [bytes(size)]}
+    await socket.write_message(serialize_binary_message(message), binary=True)
+    while (answer := await socket.read_message()) and json.loads(answer)["channel"] != "shell":
+        pass
+    socket.close()
+    return answer
+
+
+def test_lab_wants_its_token_listens_on_loopback_and_takes_a_large_upload(tmp_path):
     private = {name: str(tmp_path / name) for name in ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR")}
     with subprocess.Popen([*COMMAND, "lab", "--no-browser", "--port", "0"], env=os.environ | private) as process:
         try:
@@ -151,5 +260,8 @@ def test_lab_wants_its_token_and_listens_on_loopback(tmp_path):
             assert json.load(fetch(f"{address}?token={server['token']}"))["type"] == "directory"
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 fetch(address)
+            kernels, token = f"{server['url']}api/kernels", f"?token={server['token']}"
+            kernel = json.load(fetch(kernels + token, b"{}"))["id"]
+            assert asyncio.run(answer_to_an_upload(f"ws{kernels[4:]}/{kernel}/channels{token}", 64 * 2**20))
         finally:
             process.terminate()

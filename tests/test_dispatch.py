@@ -1,18 +1,27 @@
+import errno
+import importlib
 import os
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
 
-from lib.engine import workers
-from lib.engine.classification import Classification
+from lib.engine import tally, workers
 from lib.engine.store import is_finished
+from lib.engine.tally import Note, Tally
+from lib.system import processes
+from lib.system.files import PACKAGE
 from lib.system.workspace import Workspace
 from lib.training import dispatch
 from lib.training.dispatch import DryRunStop, in_training_order, train, use_executor
 from tests.arms import FAILING_LOSS, NOTING_LOSS, baseline, result, student_of, with_loss
+from tests.toy_notebooks import wait_until_ended
 
 CPU = torch.device("cpu")
 
@@ -21,9 +30,20 @@ CPU = torch.device("cpu")
 def workspace(tmp_path, monkeypatch):
     for name in ("CARSTUDY_EXECUTOR", "CARSTUDY_PER_GPU", "CARSTUDY_SLURM"):
         monkeypatch.setenv(name, "")
+    monkeypatch.setattr(dispatch, "_chosen", None)
     monkeypatch.setenv("STEPS", str(tmp_path / "steps"))
     monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
     return Workspace(tmp_path / "runs", CPU)
+
+
+@pytest.fixture
+def lines(monkeypatch):
+    """All that the bars show."""
+    monkeypatch.setattr(tally, "TICK_SECONDS", 0.01)
+    shown = []
+    bar = processes.line_bar(shown.append, 0)
+    monkeypatch.setattr(processes, "_chosen_bar", lambda items, **more: bar(items, **more | {"mininterval": 0}))
+    return shown
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +70,94 @@ def test_a_failure_stops_only_its_students_and_is_named(plain, workspace):
     assert is_finished(plain, workspace)
 
 
+def test_watch_sees_each_step_and_one_bar_counts_them_all(plain, workspace, lines):
+    seen = []
+
+    def watch(recipe, progress):
+        seen.append((recipe, progress.step, progress.steps))
+        if progress.step == 1:
+            wait_for_line(lines, "1/16 steps" if recipe is plain else "7/16 steps")
+
+    train([plain, longer := plain.change(steps=5), plain], workspace, watch)
+    assert seen == [(recipe, step + 1, steps) for recipe, steps in ((plain, 6), (longer, 10)) for step in range(steps)]
+    assert all(line.startswith("2 runs to train") for line in lines if "/16" in line) and lines[-1] == ""
+    assert not list(workspace.runs.rglob("*.progress"))
+
+
+def wait_for_line(lines, text):
+    for _ in range(6000):
+        if any(text in line for line in lines):
+            return
+        time.sleep(0.01)
+    raise AssertionError(f"No bar showed {text!r}.")
+
+
+def test_the_bar_shows_a_workers_steps_and_its_other_bars(plain, workspace, lines, tmp_path):
+    # Each file lets the worker go on, once the bar has shown where it stands.
+    source = f"""
+import os, time, torch
+from lib.system.processes import progress_bar
+calls = []
+
+def loss(logits, labels):
+    calls.append(progress_bar(desc="Preparing", total=1, delay=0) if not calls else None)
+    while len(calls) < 3 and not os.path.exists(os.path.join({str(tmp_path)!r}, str(len(calls)))):
+        time.sleep(0.01)
+    return torch.nn.functional.cross_entropy(logits, labels)
+"""
+    use_executor("gpus")
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(train, [with_loss(plain, source)], workspace)
+        try:
+            wait_for_line(lines, ", Preparing")
+            (tmp_path / "1").touch()
+            wait_for_line(lines, "1/6 steps")
+        finally:
+            for name in "12":
+                (tmp_path / name).touch()
+        training.result()
+
+
+def test_the_time_left_goes_by_the_steps_taken_now(plain, workspace, monkeypatch):
+    recipes = [plain.change(epochs=10, steps=10, seed=seed) for seed in range(3)]
+    (workspace.runs / "unfinished").mkdir(parents=True)
+    counting = Tally(recipes, workspace)
+
+    def line_at(seconds, step):
+        monkeypatch.setattr(tally, "time", SimpleNamespace(monotonic=lambda: seconds))
+        Note(recipes[0], workspace).write(str(step))
+        counting.redraw()
+        return str(counting.bar)
+
+    assert "3 runs to train" in line_at(0, "") and "left" not in line_at(7200, 51)  # a queue, and then a checkpoint
+    assert "60/300 steps" in line_at(7218, 60) and "about 08:00 left" in line_at(7218, 60)
+    counting.failed[recipes[1]] = True
+    assert "about 04:40 left, 1 failed" in line_at(7218, 60)
+
+
+def test_a_store_that_refuses_is_named_with_its_setting(plain, workspace, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setenv("CARSTUDY_RUNS", str(workspace.runs))
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="Cannot write to .*runs: No space left.*CARSTUDY_RUNS"):
+        train([plain], workspace)
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(OSError, match="^Cannot write to .*CARSTUDY_RUNS"):
+        train([plain], workspace, lambda *_: pytest.fail("It trained first."))
+
+
+def test_the_environment_gives_the_default_executor_and_is_never_changed(workspace, monkeypatch):
+    monkeypatch.setattr(dispatch, "on_workers", lambda recipes, workspace, per_gpu: [per_gpu])
+    monkeypatch.setenv("CARSTUDY_EXECUTOR", "gpus")
+    monkeypatch.setenv("CARSTUDY_PER_GPU", "3")
+    assert list(dispatch._executed([], workspace)) == [3]
+    before = dict(os.environ)
+    use_executor("gpus", per_gpu=2)
+    assert list(dispatch._executed([], workspace)) == [2] and dict(os.environ) == before
+
+
 def test_a_dry_run_lists_and_trains_nothing(plain, workspace, monkeypatch, capsys):
     student = student_of(plain)
     train([plain], workspace)
@@ -63,14 +171,18 @@ def test_a_dry_run_lists_and_trains_nothing(plain, workspace, monkeypatch, capsy
     assert sorted(workspace.runs.rglob("*")) == before
 
 
-def test_workers_give_the_inline_results_and_outlive_failures(plain, workspace, tmp_path):
-    @dataclass(frozen=True)
-    class DefinedInANotebook(Classification):
-        def criterion(self, recipe, workspace):
-            return lambda logits, labels: cross_entropy(logits / 2, labels)
+def test_workers_give_the_inline_results_and_outlive_failures(plain, workspace, tmp_path, monkeypatch):
+    (own := tmp_path / "own_module.py").write_text("class Rate(float): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "own_module", raising=False)
+    with_own_code = plain.change(rate=importlib.import_module("own_module").Rate(0.003))
+    own.write_text("raise ValueError('This edit came after the key was taken.')")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib" / "__init__.py").write_text("raise ValueError('This is not the kit.')")
+    monkeypatch.chdir(tmp_path)
 
     teacher = with_loss(plain, NOTING_LOSS)
-    good = [student_of(teacher), teacher, plain.change(objective=DefinedInANotebook())]
+    good = [student_of(teacher), teacher, with_own_code]
     dying = with_loss(plain, "import os\ndef loss(logits, labels): os._exit(9)")
     use_executor("gpus", per_gpu=2)
     with pytest.raises((RuntimeError, ValueError), match="(?s)3 of 6 runs failed.*died with status 9") as raised:
@@ -84,6 +196,19 @@ def test_workers_give_the_inline_results_and_outlive_failures(plain, workspace, 
     train(good, local := Workspace(tmp_path / "local", CPU))
     for recipe in good:
         assert result(recipe, workspace) == result(recipe, local)
+
+
+def test_no_worker_outlives_a_killed_parent(workspace, tmp_path):
+    loss = "import os, time\ndef loss(logits, labels): print(os.getpid(), flush=True); time.sleep(600)"
+    script = f"""
+from tests.test_dispatch import *
+use_executor("gpus")
+train([with_loss(baseline(), {loss!r})], Workspace(Path({str(tmp_path)!r}), CPU))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=PACKAGE.parent, stderr=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(next(line for line in parent.stderr if line.strip().isdigit())))
+        parent.kill()
+    wait_until_ended(worker)
 
 
 def test_two_processes_that_want_one_run_train_it_once(plain, workspace, tmp_path):

@@ -1,5 +1,6 @@
 """A real one-node Slurm, started by tests/slurm.sh."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import torch
 from lib.engine import loop, slurm
 from lib.engine.store import is_finished
 from lib.system.workspace import Workspace
+from lib.training import dispatch
 from lib.training.dispatch import train, use_executor
 from tests.arms import FAILING_LOSS, baseline, result, student_of, with_loss
 
@@ -59,10 +61,9 @@ def cluster():
 @pytest.fixture
 def workspace(cluster, monkeypatch, tmp_path):
     settings = {"SLURM_CONF": cluster, "STEPS": tmp_path, "OMP_NUM_THREADS": torch.get_num_threads()}
-    for name, value in (
-        settings | dict.fromkeys(["CARSTUDY_EXECUTOR", "CARSTUDY_PER_GPU", "CARSTUDY_SLURM"], "")
-    ).items():
+    for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(dispatch, "_chosen", None)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", loop.CHECKPOINT_SECONDS)
     return Workspace(tmp_path / "the runs", CPU)
 
@@ -74,8 +75,11 @@ def hung_job(folder, life, training):
     return notes[0].name.partition("-")[2]
 
 
-def test_a_requeued_teacher_resumes_and_everything_equals_a_local_run(workspace, tmp_path):
-    teacher = with_loss(baseline().change(epochs=8, steps=2), HANGING_LOSS)
+def test_a_requeued_teacher_resumes_and_everything_equals_a_local_run(workspace, tmp_path, monkeypatch):
+    (tmp_path / "unseen_by_nodes.py").write_text("class Rate(float): pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    rate = importlib.import_module("unseen_by_nodes").Rate(0.003)
+    teacher = with_loss(baseline().change(epochs=8, steps=2, rate=rate), HANGING_LOSS)
     student, broken = student_of(teacher), with_loss(teacher, FAILING_LOSS)
     local = Workspace(tmp_path / "local", CPU)
     train([student], local)
@@ -91,6 +95,8 @@ def test_a_requeued_teacher_resumes_and_everything_equals_a_local_run(workspace,
     assert [(tmp_path / f"life{life}").read_text() for life in range(3)] == ["7", "7", "4"]
     for recipe in (teacher, student):
         assert result(recipe, workspace) == result(recipe, local)
+    (log,) = (path.read_bytes() for path in workspace.runs.glob(f"slurm/{student.key[:8]}-*/*.out"))
+    assert b"0/16" in log and b"\r" not in log
 
 
 def test_a_job_that_vanishes_is_named(workspace, monkeypatch):

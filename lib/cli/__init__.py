@@ -29,6 +29,7 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _run(arguments: Namespace) -> int:
+    from lib.cli.copies import renew_copies
     from lib.cli.jobs import plan
     from lib.system.files import default_out
 
@@ -36,6 +37,7 @@ def _run(arguments: Namespace) -> int:
     out = Path(given.pop("out", "") or default_out()).expanduser().absolute()
     if empty := [name for name, *values in arguments.grid if not values]:
         raise ValueError(f"--grid {empty[0]} needs its values, as in `--grid preset quick full`.")
+    renew_copies(add=False)
     jobs, left_out = plan(arguments.notebooks, given, {name: values for name, *values in arguments.grid})
     if arguments.slurm and arguments.executor not in (None, "slurm"):
         raise ValueError(f"--slurm does not go with --executor {arguments.executor}.")
@@ -44,18 +46,27 @@ def _run(arguments: Namespace) -> int:
         "CARSTUDY_SLURM": arguments.slurm and json.dumps(dict(arguments.slurm)),
         "CARSTUDY_PER_GPU": arguments.per_gpu,
     }
-    from lib.cli.runner import Batch, summary
+    # papermill would take a second to load these, for cloud storage and for URLs in schemas. It does without them.
+    unused = {"azure", "boto3", "gcsfs", "github", "pyarrow", "rfc3987_syntax"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]
+    from lib.cli.runner import Runner
 
-    batch = Batch(out, arguments.jobs, arguments.dry_run, {name: str(item) for name, item in settings.items() if item})
-    outcomes = batch.run(jobs)
-    print(summary(outcomes, left_out, batch))
+    for name in unused:
+        del sys.modules[name]
+    settings = {name: str(value) for name, value in settings.items() if value}
+    runner = Runner(out, arguments.jobs, arguments.dry_run, settings)
+    outcomes = runner.run(jobs)
+    print(runner.summary(outcomes, left_out))
     return int(any(outcome.error for outcome in outcomes))
 
 
 def _lab(arguments: Namespace) -> None:
-    from lib.cli.lab import lab_command, own_notebooks
+    from jupyterlab.labapp import LabApp
 
-    os.execv(sys.executable, lab_command(own_notebooks(), arguments.further))
+    from lib.cli.copies import renew_copies
+    from lib.cli.lab import lab_arguments
+
+    LabApp.launch_instance(lab_arguments(renew_copies(add=True), arguments.further))
 
 
 def _check(arguments: Namespace) -> None:

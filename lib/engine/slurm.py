@@ -2,45 +2,45 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import submitit
 import torch
-from tqdm.auto import tqdm
 
-from lib.engine.attempt import Failure, Outcomes, attempt, orphaned
+from lib.engine.attempt import Failure, Outcomes, attempt, orphaned, packed
 from lib.engine.recipe import Recipe
 from lib.engine.store import is_finished
+from lib.engine.tally import steps_of
 from lib.system.keys import text_key
+from lib.system.processes import progress_bar
 from lib.system.workspace import Workspace
 
 DEFAULTS = {"time": 240, "requeue": True, "kill_on_invalid_dep": "yes"}
 GPU_DEFAULTS = {"cpus_per_task": 8}
 MOST_REQUEUES = 50  # at the time limit; a job whose one epoch outlasts the limit would otherwise go round for ever
 DISK_LAG_SECONDS = 60  # NFS may show a finished run this long after its job has left the queue
+FAILURE_FILE = "failure.json"
 
 
 @dataclass
 class _Training(submitit.helpers.Checkpointable):
     """Shortly before its time limit it is queued again as it is, and the loop finds its own checkpoint."""
 
-    recipe: Recipe
-    workspace: Workspace
+    order: bytes
 
     def __call__(self) -> None:
-        if failure := attempt(self.recipe, self.workspace):
-            _failure_file(submitit.JobEnvironment().paths.folder).write_text(json.dumps(failure))
+        recipe, workspace = pickle.loads(self.order)
+        with progress_bar(desc=str(recipe), total=steps_of(recipe), unit="step", delay=0) as bar:
+            failure = attempt(recipe, workspace, lambda _, progress: bar.update(progress.step - bar.n))
+        if failure:
+            (submitit.JobEnvironment().paths.folder / FAILURE_FILE).write_text(json.dumps(failure))
             raise SystemExit(failure.trace)  # Slurm must see the job fail, so that it calls off the students
-
-
-def _failure_file(job_folder: Path) -> Path:
-    return job_folder / "failure.json"
 
 
 def sbatch_options(given: dict[str, Any], device: torch.device) -> tuple[dict[str, Any], torch.device]:
@@ -63,23 +63,22 @@ def _submit(recipe: Recipe, workspace: Workspace, options: dict[str, Any], after
         stderr_to_stdout=True,
         wckey=None,
         # srun does not inherit the cores of sbatch in some versions of Slurm.
-        setup=["export TQDM_MININTERVAL=30 SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}"],
+        setup=["export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}"],
         additional_parameters=options,
     )
     cluster = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SBATCH_"))}
     try:
         with submitit.helpers.clean_env():  # the caller may be a job itself, whose settings must not be inherited
             os.environ.update(cluster)  # but these say which cluster, and the user's own defaults
-            return executor.submit(_Training(recipe, workspace))
+            return executor.submit(_Training(packed(recipe, workspace)))
     except submitit.core.utils.FailedJobError as error:
         raise ValueError(f"Slurm refused the job. Check its options {options}. {error}") from error
 
 
 def _queue() -> dict[str, str] | None:
     """The state of each of the user's jobs, or None while the controller is silent. submitit's own way needs sacct."""
-    listed = subprocess.run(
-        ["squeue", "--me", "--all", "--noheader", "--format=%i %T %r"], capture_output=True, text=True
-    )
+    command = ["squeue", "--me", "--all", "--noheader", "--format=%i %T %r"]
+    listed = subprocess.run(command, capture_output=True, text=True)
     if listed.returncode:
         return None
     rows = (line.split(maxsplit=2) for line in listed.stdout.splitlines())
@@ -106,7 +105,7 @@ def on_slurm(recipes: list[Recipe], workspace: Workspace, given: dict[str, Any])
 def _awaited(recipes: list[Recipe], jobs: dict[str, submitit.Job[None]], workspace: Workspace) -> Outcomes:
     unsettled, started = {recipe.key: recipe for recipe in recipes}, time.monotonic()
     left_at: dict[str, float] = {}
-    with tqdm(bar_format="{desc}", leave=False) as bar:
+    with progress_bar(bar_format="{desc}", delay=0) as bar:
         while unsettled:
             time.sleep(min(0.5 + (time.monotonic() - started) / 30, 30))  # long waits go easy on the controller
             queue = _queue()
@@ -127,7 +126,7 @@ def _awaited(recipes: list[Recipe], jobs: dict[str, submitit.Job[None]], workspa
 
 
 def _cause(job: submitit.Job[None], gone_seconds: float) -> Failure | None:
-    if (written := _failure_file(job.paths.folder)).exists():
+    if (written := job.paths.folder / FAILURE_FILE).exists():
         return Failure(*json.loads(written.read_text()))
     if gone_seconds < DISK_LAG_SECONDS:
         return None

@@ -2,23 +2,24 @@
 
 import os
 import pickle
+import queue
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-import cloudpickle
 import torch
 from filelock import FileLock, Timeout
-from tqdm.auto import tqdm
 
-from lib.engine.attempt import Failure, Outcomes, orphaned
+from lib.engine.attempt import Failure, Outcomes, attempt, orphaned, packed
 from lib.engine.recipe import Recipe
+from lib.engine.tally import TICK_SECONDS, Note
 from lib.system.keys import text_key
-from lib.system.processes import core_count, python_calling
+from lib.system.processes import core_count, line_bar, python_calling, use_bar
 from lib.system.workspace import Workspace
 
 POLL_SECONDS = 0.5  # how soon a slot that another process gave up is noticed
@@ -33,17 +34,40 @@ def cards(device: torch.device) -> list[str]:
     return names if device.index is None else [names[device.index]]
 
 
+def main(*path: str) -> None:
+    """A slot's process: a packed recipe comes in on stdin, and its failure or None goes out on stdout."""
+    sys.path[:], answers = path, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a print in a user's loss must not land among the answers
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        """The pipe closes when the parent dies, and no worker may stay behind on its GPU."""
+        try:
+            while True:
+                orders.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        recipe, workspace = pickle.loads(orders.get())
+        use_bar(line_bar(Note(recipe, workspace).write, TICK_SECONDS))
+        failure = attempt(recipe, workspace)
+        torch.cuda.empty_cache()  # another notebook may have the card next
+        pickle.dump(failure, answers)
+        answers.flush()
+
+
 class _Slot:
     """Room for one run on a card. Its lock keeps notebooks that share a run store from crowding the card.
 
-    The process is a plain subprocess, since multiprocessing would fork CUDA's state or import the caller's script.
+    The process is a plain subprocess. multiprocessing would fork CUDA's state or import the caller's script, and
+    loky's workers outlive a killed parent, import any `lib` on the path and take a run's memory for a leak.
     """
 
     def __init__(self, card: str, number: int, threads: int, workspace: Workspace) -> None:
-        self.name = f"GPU {card}" if card else workspace.device.type
-        self.workspace = replace(workspace, device=torch.device(workspace.device.type))
         self.environment = {"OMP_NUM_THREADS": str(threads), **os.environ, "CUDA_VISIBLE_DEVICES": card}
-        place = text_key(f"{socket.gethostname()} {self.name} {number}")
+        place = text_key(f"{socket.gethostname()} {f'GPU {card}' if card else workspace.device.type} {number}")
         self.lock = FileLock(workspace.runs / "unfinished" / f"slot-{place}.lock")
         self.process: subprocess.Popen[bytes] | None = None
 
@@ -54,24 +78,19 @@ class _Slot:
         except Timeout:
             return False
         if not self.process:
-            command, pipe = python_calling("lib.engine.worker"), subprocess.PIPE
+            command, pipe = python_calling(__name__, *map(str, sys.path)), subprocess.PIPE
             self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=self.environment)
         return True
 
-    def train(self, recipe: Recipe) -> Failure | None:
+    def train(self, order: bytes) -> Failure | None:
         process = self.process
         assert process and process.stdin and process.stdout
-        # cloudpickle also carries an objective that was defined in a notebook.
-        work = cloudpickle.dumps((recipe, self.workspace))
-        with tqdm(bar_format="{desc}", leave=False) as bar:
-            try:
-                pickle.dump((sys.path, work), process.stdin)
-                process.stdin.flush()
-                while isinstance(answer := pickle.load(process.stdout), str):
-                    bar.set_description_str(f"{self.name}: {answer}  {recipe}")
-            except (EOFError, OSError, pickle.UnpicklingError):
-                return Failure(f"Its process died with status {process.wait()}, most often for lack of memory.")
-        return answer
+        try:
+            pickle.dump(order, process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            return Failure(f"Its process died with status {process.wait()}, most often for lack of memory.")
 
     def close(self) -> None:
         if self.process:
@@ -85,6 +104,7 @@ def on_workers(recipes: list[Recipe], workspace: Workspace, per_card: int) -> Ou
     places = [(card, number) for number in range(per_card) for card in cards(workspace.device)]
     threads = max(1, core_count() // min(len(places), len(recipes)))
     slots = [_Slot(card, number, threads, workspace) for card, number in places]
+    there = replace(workspace, device=torch.device(workspace.device.type))  # a slot sees only its own card
     (workspace.runs / "unfinished").mkdir(parents=True, exist_ok=True)
     waiting, unsettled = list(recipes), {recipe.key for recipe in recipes}
     running: dict[Future[Failure | None], tuple[Recipe, _Slot]] = {}
@@ -96,14 +116,13 @@ def on_workers(recipes: list[Recipe], workspace: Workspace, per_card: int) -> Ou
                 if any(dependency.key in unsettled for dependency in recipe.dependencies):
                     continue
                 if failure := orphaned(recipe, workspace):
-                    waiting.remove(recipe)
                     unsettled.remove(recipe.key)
                     yield recipe, failure
                 elif free := next((slot for slot in slots if not slot.lock.is_locked and slot.claim()), None):
-                    waiting.remove(recipe)
-                    running[pool.submit(free.train, recipe)] = recipe, free
+                    running[pool.submit(free.train, packed(recipe, there))] = recipe, free
                 else:
                     break
+                waiting.remove(recipe)
             if unsettled and not running:
                 time.sleep(POLL_SECONDS)
             for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:

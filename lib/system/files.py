@@ -1,15 +1,17 @@
 """Where notebooks, results and caches live, and how a file is written so that a crash never leaves half of it."""
 
+import errno
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
 CHECKOUT = PACKAGE.parent if (PACKAGE.parent / "pyproject.toml").exists() else None
 SHIPPED_NOTEBOOKS = (CHECKOUT or PACKAGE) / "notebooks"
+_REFUSALS = (errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR, errno.EEXIST)
 
 
 def project_folder() -> Path:
@@ -43,15 +45,48 @@ def is_dry_run() -> bool:
     return os.environ.get("CARSTUDY_DRY_RUN") == "1"
 
 
+def _setting_of(folder: Path) -> str:
+    if (runs := os.environ.get("CARSTUDY_RUNS")) and folder.is_relative_to(Path(runs).expanduser().absolute()):
+        return "CARSTUDY_RUNS"
+    with suppress(ImportError):
+        if folder.is_relative_to(cache_home()):
+            return "CARSTUDY_CACHE"
+    return "`out` or --out" + (" (CARSTUDY_RUNS moves the runs alone)" if "runs" in folder.parts else "")
+
+
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, which becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
+def writing_to(folder: Path, setting: str = "") -> Iterator[None]:
+    """A file system's refusal of `folder` then names it, and the setting that moves it. Other errors pass."""
     try:
-        yield scratch
-        os.replace(scratch, target)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        folder, refused = folder.absolute(), Path(str(error.filename or folder)).absolute()
+        if error.errno not in _REFUSALS or not (refused.is_relative_to(folder) or folder.is_relative_to(refused)):
+            raise
+        advice = f"Choose another folder with {setting or _setting_of(folder)}."
+        raise type(error)(f"Cannot write to {folder}: {error.strerror}. {advice}") from error
+
+
+def require_writable(folder: Path) -> None:
+    """Refuse now what would be refused after long work. It leaves nothing behind, not even `folder`."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    with atomic(probe := nearest / f".{uuid.uuid4().hex}.partial", _setting_of(folder.absolute())) as scratch:
+        scratch.write_bytes(b"A full disk still takes an empty file.")
+    probe.unlink()
+
+
+@contextmanager
+def atomic(target: Path, setting: str = "") -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, which becomes `target` only if the block succeeds."""
+    with writing_to(target.parent, setting):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            yield scratch
+            if scratch.is_dir() and target.is_dir():
+                target.rmdir()  # Windows renames onto no folder, not even an empty one
+            os.replace(scratch, target)
+        finally:
+            if scratch.is_dir():
+                shutil.rmtree(scratch)
+            scratch.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
-"""Child processes, their progress lines, and threads that work ahead."""
+"""Child processes, progress bars, and threads that work ahead."""
 
 import io
+import itertools
 import os
 import sys
 import time
@@ -13,33 +14,64 @@ from tqdm import tqdm
 
 from lib.system.files import PACKAGE
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+LOG_SECONDS = 15
+_chosen_bar: Callable[..., tqdm] | None = None
+
 
 def python_calling(module: str, *arguments: str | int) -> list[str]:
     """The command that calls `module.main(*arguments)` in this interpreter, whatever `lib` the current folder holds."""
+    deaf = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # the parent decides when to stop
     load = f"import sys; sys.path.insert(0, {str(PACKAGE.parent)!r}); import lib; del sys.path[0]"
-    return [sys.executable, "-P", "-c", f"{load}; from {module} import main; main(*{list(arguments)!r})"]
+    return [sys.executable, "-P", "-c", f"{deaf}; {load}; from {module} import main; main(*{list(arguments)!r})"]
+
+
+def progress_bar(iterable: Iterable[Any] | None = None, **settings: Any) -> tqdm:
+    """A `tqdm` for where it is seen: redrawn in a terminal, text that vanishes in a notebook, and lines in a log."""
+    ipython = sys.modules.get("IPython")
+    if _chosen_bar:
+        bar = _chosen_bar
+    elif ipython and hasattr(ipython.get_ipython(), "kernel"):
+        handle = ipython.display.DisplayHandle()
+        shows = itertools.chain([handle.display], itertools.repeat(handle.update))
+        bar = line_bar(lambda line: next(shows)({"text/plain": line} if line else {}, raw=True), 0.25)
+    elif sys.stderr.isatty():
+        bar = tqdm
+    else:
+        bar = line_bar(lambda line: line and print(line, file=sys.stderr, flush=True), LOG_SECONDS)
+    return bar(iterable, **{"leave": False, "delay": 1, "miniters": 0, "dynamic_ncols": True} | settings)
+
+
+def use_bar(bar: Callable[..., tqdm]) -> None:
+    """For a child process whose bars are seen somewhere else."""
+    global _chosen_bar
+    _chosen_bar = bar
 
 
 def line_bar(show: Callable[[str], object], seconds: float) -> type[tqdm]:
-    """A stand-in for `tqdm` that hands its line to `show`, at most once in `seconds`."""
+    """A stand-in for `tqdm` that hands its line to `show`, at most once in `seconds`, and "" when it closes."""
 
     class LineBar(tqdm):
-        shown_at = -float("inf")
+        monitor_interval = 0  # tqdm would start a thread for each class
+        shown_at: float | None = None
 
         def __init__(self, *arguments: Any, **settings: Any) -> None:
-            settings.update(file=io.StringIO(), ascii=False)
-            super().__init__(*arguments, **settings)
+            super().__init__(*arguments, **settings | {"file": io.StringIO(), "ascii": False, "dynamic_ncols": False})
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            if msg is None and time.monotonic() - self.shown_at >= seconds and (line := str(self)):
+            due = self.shown_at is None or time.monotonic() - self.shown_at >= seconds
+            if msg is None and due and (line := str(self)):
                 self.shown_at = time.monotonic()
                 show(line)
 
+        def close(self) -> None:
+            super().close()
+            if self.shown_at is not None:
+                self.shown_at = None
+                show("")
+
     return LineBar
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def core_count() -> int:

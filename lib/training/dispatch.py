@@ -6,17 +6,19 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
+from typing import Any
 
-from tqdm.auto import tqdm
-
-from lib.engine.attempt import Failure, Outcomes, attempt, orphaned
+from lib.engine.attempt import Failure, Outcomes, Watch, attempt, orphaned
 from lib.engine.recipe import Recipe
 from lib.engine.store import is_finished
+from lib.engine.tally import Tally
 from lib.engine.workers import cards, on_workers
-from lib.system.files import is_dry_run
+from lib.system.files import is_dry_run, require_writable
+from lib.system.hints import require_known
 from lib.system.workspace import Workspace
 
 EXECUTORS = ("auto", "inline", "gpus", "slurm")
+_chosen: tuple[str, int, dict[str, Any]] | None = None
 
 
 class DryRunStop(Exception):
@@ -25,17 +27,17 @@ class DryRunStop(Exception):
 
 def use_executor(name: str = "auto", per_gpu: int = 1, **slurm: str | int | bool) -> None:
     """Choose where runs train from now on, as in `use_executor("slurm", partition="gpu", gpus_per_node=1)`."""
-    _check(name, str(per_gpu))
+    global _chosen
     if slurm and name != "slurm":
         raise ValueError(f"`{next(iter(slurm))}` is taken for an sbatch option, which needs the executor 'slurm'.")
-    os.environ.update(CARSTUDY_EXECUTOR=name, CARSTUDY_PER_GPU=str(per_gpu), CARSTUDY_SLURM=json.dumps(slurm))
+    _chosen = _checked(name, str(per_gpu), slurm)
 
 
-def _check(name: str, per_gpu: str) -> None:
-    if name not in EXECUTORS:
-        raise ValueError(f"There is no executor {name!r}. Choose from: {', '.join(EXECUTORS)}.")
+def _checked(name: str, per_gpu: str, slurm: dict[str, Any]) -> tuple[str, int, dict[str, Any]]:
+    require_known([name], EXECUTORS, "There is no executor")
     if not per_gpu.isdecimal() or int(per_gpu) < 1:
         raise ValueError(f"The number of runs that share a GPU must be a whole number from 1, not {per_gpu!r}.")
+    return name, int(per_gpu), slurm
 
 
 def in_training_order(recipes: Iterable[Recipe]) -> list[Recipe]:
@@ -53,10 +55,11 @@ def in_training_order(recipes: Iterable[Recipe]) -> list[Recipe]:
     return list(ordered.values())
 
 
-def train(recipes: Iterable[Recipe], workspace: Workspace) -> None:
+def train(recipes: Iterable[Recipe], workspace: Workspace, watch: Watch | None = None) -> None:
     """Train what the store lacks. A run that fails stops only those that need it, and the error comes at the end.
 
     Taking the keys fetches every starting weight, so weights that cannot be had stop this before any training.
+    `watch(recipe, progress)` is called after each step that is taken in this process.
     """
     ordered = in_training_order(recipes)
     missing = [recipe for recipe in ordered if not is_finished(recipe, workspace)]
@@ -67,30 +70,33 @@ def train(recipes: Iterable[Recipe], workspace: Workspace) -> None:
             raise DryRunStop(f"{len(missing)} of {len(ordered)} runs would be trained next.")
     if not missing:
         return
-    failures = {}
-    progress = tqdm(total=len(missing), desc="Training", unit="run", leave=False, delay=1)
-    with progress, closing(_executed(missing, workspace)) as outcomes:
+    require_writable(workspace.runs)
+    failures, tally = {}, Tally(missing, workspace)
+    tally.start()
+    with closing(tally), closing(_executed(missing, workspace, watch)) as outcomes:
         for recipe, failure in outcomes:
-            progress.update()
+            tally.failed[recipe] = bool(failure)
             if failure:
                 failures[recipe] = failure
-                progress.set_postfix(failed=len(failures))
     if failures:
         raise _error(failures, len(missing))
 
 
-def _executed(missing: list[Recipe], workspace: Workspace) -> Outcomes:
-    name, per_gpu = os.environ.get("CARSTUDY_EXECUTOR") or "auto", os.environ.get("CARSTUDY_PER_GPU") or "1"
-    _check(name, per_gpu)
+def _executed(missing: list[Recipe], workspace: Workspace, watch: Watch | None = None) -> Outcomes:
+    name, per_gpu, slurm = _chosen or _checked(
+        os.environ.get("CARSTUDY_EXECUTOR") or "auto",
+        os.environ.get("CARSTUDY_PER_GPU") or "1",
+        json.loads(os.environ.get("CARSTUDY_SLURM") or "{}"),
+    )
     if name == "slurm":
         from lib.engine.slurm import on_slurm  # submitit cannot be imported on Windows
 
-        yield from on_slurm(missing, workspace, json.loads(os.environ.get("CARSTUDY_SLURM") or "{}"))
-    elif name == "gpus" or (name == "auto" and len(cards(workspace.device)) * int(per_gpu) > 1):
-        yield from on_workers(missing, workspace, int(per_gpu))
+        yield from on_slurm(missing, workspace, slurm)
+    elif name == "gpus" or (name == "auto" and len(cards(workspace.device)) * per_gpu > 1):
+        yield from on_workers(missing, workspace, per_gpu)
     else:
         for recipe in missing:
-            yield recipe, orphaned(recipe, workspace) or attempt(recipe, workspace)
+            yield recipe, orphaned(recipe, workspace) or attempt(recipe, workspace, watch)
 
 
 def _error(failures: dict[Recipe, Failure], wanted: int) -> Exception:
