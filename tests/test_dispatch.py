@@ -172,10 +172,10 @@ def test_a_dry_run_lists_and_trains_nothing(plain, workspace, monkeypatch, capsy
 
 
 def test_workers_give_the_inline_results_and_outlive_failures(plain, workspace, tmp_path, monkeypatch):
-    (own := tmp_path / "own_module.py").write_text("class Rate(float): pass")
+    (own := tmp_path / "own_module.py").write_text("class Name(str): pass")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "own_module", raising=False)
-    with_own_code = plain.change(rate=importlib.import_module("own_module").Rate(0.003))
+    with_own_code = plain.change(optimiser=importlib.import_module("own_module").Name("adam"))
     own.write_text("raise ValueError('This edit came after the key was taken.')")
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "__init__.py").write_text("raise ValueError('This is not the kit.')")

@@ -76,10 +76,10 @@ def hung_job(folder, life, training):
 
 
 def test_a_requeued_teacher_resumes_and_everything_equals_a_local_run(workspace, tmp_path, monkeypatch):
-    (tmp_path / "unseen_by_nodes.py").write_text("class Rate(float): pass")
+    (tmp_path / "unseen_by_nodes.py").write_text("class Name(str): pass")
     monkeypatch.syspath_prepend(tmp_path)
-    rate = importlib.import_module("unseen_by_nodes").Rate(0.003)
-    teacher = with_loss(baseline().change(epochs=8, steps=2, rate=rate), HANGING_LOSS)
+    name = importlib.import_module("unseen_by_nodes").Name("adam")
+    teacher = with_loss(baseline().change(epochs=8, steps=2, optimiser=name), HANGING_LOSS)
     student, broken = student_of(teacher), with_loss(teacher, FAILING_LOSS)
     local = Workspace(tmp_path / "local", CPU)
     train([student], local)
