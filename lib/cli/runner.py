@@ -133,6 +133,11 @@ class Runner:
                 kernels[str(job)] = self
                 return super().start_kernel(env=environment)
 
+            async def shutdown_kernel(self, *_: Any, **__: Any) -> None:  # type: ignore[override]
+                # Jupyter would interrupt it first, which a kernel that has only just answered reports as an error.
+                await self.request_shutdown()
+                await self.finish_shutdown()
+
         with folder:
             papermill.execute_notebook(
                 str(job.notebook.absolute()).replace("{", "{{").replace("}", "}}"),  # papermill formats the path
