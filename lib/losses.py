@@ -4,9 +4,19 @@ Everything is computed in at least float32. What runs at each training step chec
 a tensor's values, so it neither waits for the GPU nor breaks a compiled graph.
 """
 
+from typing import TypeVar
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from pandas import DataFrame
+from torch import Tensor, nn
+
+Probabilities = TypeVar("Probabilities", Tensor, DataFrame)
+
+
+def one_hot(labels: Tensor, num_classes: int) -> Tensor:
+    """Wolf Eq. 1: 1 on the true class and 0 on each other, N × C."""
+    return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()
 
 
 def smoothed_targets(labels: Tensor, num_classes: int, alpha: float) -> Tensor:
@@ -17,8 +27,8 @@ def smoothed_targets(labels: Tensor, num_classes: int, alpha: float) -> Tensor:
     _check_share("alpha", alpha)
     if num_classes < 2:
         raise ValueError(f"Smoothing needs at least two classes, not {num_classes}.")
-    targets = torch.full((*labels.shape, num_classes), alpha / (num_classes - 1), device=labels.device)
-    return targets.scatter(-1, labels.long().unsqueeze(-1), 1 - alpha)
+    p = one_hot(labels, num_classes)
+    return (1 - alpha) * p + alpha / (num_classes - 1) * (1 - p)
 
 
 def teacher_confusion(logits: Tensor, labels: Tensor, true_logit: float = 0.0) -> Tensor:
@@ -44,13 +54,12 @@ def teacher_confusion(logits: Tensor, labels: Tensor, true_logit: float = 0.0) -
 def distilled_targets(labels: Tensor, confusion: Tensor, alpha: float) -> Tensor:
     """KD-LS (Wolf Eq. 3): (1 − α) one-hot + α Σ_k for a photo of class k, N × C."""
     _check_share("alpha", alpha)
-    one_hot = smoothed_targets(labels, len(confusion), alpha=0.0)
-    return (1 - alpha) * one_hot + alpha * _precise(confusion[labels.long()])
+    return (1 - alpha) * one_hot(labels, len(confusion)) + alpha * _precise(confusion[labels.long()])
 
 
 def logit_norm_loss(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """LogitNorm (Wei et al. 2022): cross-entropy on z / ((‖z‖ + 1e-7) τ). `labels` are indices or soft targets."""
-    if not temperature > 0:
+    if not isinstance(temperature, Tensor) and not temperature > 0:
         raise ValueError(f"The temperature must be above 0, not {temperature}.")
     logits = _precise(logits)
     length = torch.linalg.vector_norm(logits, dim=1, keepdim=True) + 1e-7
@@ -77,11 +86,25 @@ def restoration_loss(low: Tensor, output: Tensor) -> Tensor:
     return _difference(low, F.max_pool2d(output, kernel_size=2, stride=2, ceil_mode=True)).square().sum() / len(low)
 
 
-def fuse(whole: Tensor, part: Tensor, weight: float) -> Tensor:
-    """Late fusion of class probabilities (Lin Eq. 3): λ whole + (1 − λ) part."""
+def mismatch(features: Tensor, targets: Tensor) -> Tensor:
+    """Each photo's mean squared error over the targets' variance in the batch, so that guessing their mean gives 1."""
+    variance = _precise(targets).var(0).mean() if len(targets) > 1 else _precise(targets).var()
+    return _difference(features, targets).square().flatten(1).mean(1) / variance.clamp(min=1e-12)
+
+
+def map_loss(layers: nn.Sequential, output: Tensor, sharp: Tensor) -> Tensor:
+    """A perceptual loss (Johnson et al. 2016): the relative absolute error of the maps of the last two layers."""
+    maps = [(output := layer(output), sharp := layer(sharp)) for layer in layers]
+    errors = [_difference(*pair).abs().mean() / _precise(pair[1]).abs().mean().clamp(min=1e-12) for pair in maps[-2:]]
+    return torch.stack(errors).mean()
+
+
+def fuse(whole: Probabilities, part: Probabilities, weight: float) -> Probabilities:
+    """Late fusion of class probabilities (Lin Eq. 3): λ whole + (1 − λ) part. Tables join by photo and class."""
     _check_share("The fusion weight", weight)
-    _check_same_shape(whole, part)
-    return weight * _precise(whole) + (1 - weight) * _precise(part)
+    if whole.shape != part.shape:
+        raise ValueError(f"Expected probabilities of one shape; got {whole.shape} and {part.shape}.")
+    return weight * whole + (1 - weight) * part
 
 
 def _precise(values: Tensor) -> Tensor:
@@ -99,5 +122,5 @@ def _check_same_shape(first: Tensor, second: Tensor) -> None:
 
 
 def _check_share(name: str, value: float) -> None:
-    if not 0 <= value <= 1:
+    if not isinstance(value, Tensor) and not 0 <= value <= 1:
         raise ValueError(f"{name} must lie between 0 and 1, not {value}.")

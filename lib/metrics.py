@@ -15,31 +15,58 @@ from torch import Tensor
 Values = Tensor | ArrayLike
 
 
-def accuracy(labels: Values, predictions: Values) -> float:
+class Metric(float):
+    """A metric's value, with each photo's `influence`: about how much lower the value would be without that photo.
+
+    Intervals are made from it. Where there are unknown photos, theirs come after those of the known ones.
+    """
+
+    influence: np.ndarray
+
+
+def _metric(value: float, *influences: np.ndarray) -> Metric:
+    metric = Metric(value)
+    metric.influence = np.concatenate([(each - each.mean()) / max(len(each) - 1, 1) for each in influences])
+    return metric
+
+
+def mean(values: Values) -> Metric:
+    """The mean of anything that is measured on each photo."""
+    numbers = _numbers(values, "values")
+    return _metric(numbers.mean(), numbers)
+
+
+def accuracy(labels: Values, predictions: Values) -> Metric:
     """The share of photos that are classified rightly."""
     truth, guess = _class_codes(labels, predictions)
-    return float((truth == guess).mean())
+    return mean(truth == guess)
 
 
-def macro_f1(labels: Values, predictions: Values) -> float:
+def macro_f1(labels: Values, predictions: Values) -> Metric:
     """The mean of 2 TP / (2 TP + FP + FN) over the classes that occur in `labels`."""
     truth, guess = _class_codes(labels, predictions)
-    actual = np.bincount(truth)
-    predicted = np.bincount(guess, minlength=len(actual))[: len(actual)]
-    hits = np.bincount(truth, weights=truth == guess)
-    return float((2 * hits / (actual + predicted)).mean())
+    right, size = truth == guess, max(truth.max(), guess.max()) + 1
+    hits, actual = np.bincount(truth, right, size), np.bincount(truth, minlength=size)
+    both = actual + np.bincount(guess, minlength=size)
+    f1, classes = 2 * hits / both, np.count_nonzero(actual)
+    # Leaving a photo out changes the F1 of its own class, and of the class that it was mistaken for.
+    own = 2 * (hits[truth] - right) / np.maximum(both[truth] - 1 - right, 1) - f1[truth]
+    other = np.where(right, 0, 2 * hits[guess] / np.maximum(both[guess] - 1, 1) - f1[guess])
+    without = (f1.sum() + own + other) / np.maximum(classes - (actual[truth] == 1), 1)
+    return _metric(f1.sum() / classes, (1 - len(truth)) * without)
 
 
-def auroc(known_scores: Values, unknown_scores: Values) -> float:
+def auroc(known_scores: Values, unknown_scores: Values) -> Metric:
     """The chance that a known photo scores above an unknown one; a tie counts half."""
-    wins, pairs = _wins(known_scores, unknown_scores)
-    return float(wins.sum() / pairs)
+    return oscr(known_scores, np.ones(len(_numbers(known_scores, "known scores"))), unknown_scores)
 
 
-def oscr(known_scores: Values, correct: Values, unknown_scores: Values) -> float:
+def oscr(known_scores: Values, correct: Values, unknown_scores: Values) -> Metric:
     """The area under `oscr_curve` (Dhamija et al. 2018): as `auroc`, but a misclassified known photo never wins."""
-    wins, pairs = _wins(known_scores, unknown_scores)
-    return float(wins[_flags(correct, len(wins))].sum() / pairs)
+    known, unknown = _numbers(known_scores, "known scores"), _numbers(unknown_scores, "unknown scores")
+    right = _flags(correct, len(known))
+    wins, defeats = right * _beaten(known, unknown), _beaten(-unknown, -known[right])
+    return _metric(wins.sum() / (len(known) * len(unknown)), wins / len(unknown), defeats / len(known))
 
 
 def roc_curve(known: Values, unknown: Values) -> tuple[Tensor, Tensor]:
@@ -67,9 +94,15 @@ def threshold_keeping(known_scores: Values, share: float) -> float:
     return float(falling[kept.searchsorted(share)])
 
 
-def false_accepts(known: Values, unknown: Values, kept: float = 0.95) -> float:
+def false_accepts(known_scores: Values, unknown_scores: Values, kept: float = 0.95) -> Metric:
     """The share of unknowns accepted at the threshold that keeps the share `kept` of the knowns."""
-    return float((_numbers(unknown, "unknown scores") >= threshold_keeping(known, kept)).mean())
+    known, unknown = _numbers(known_scores, "known scores"), _numbers(unknown_scores, "unknown scores")
+    threshold = threshold_keeping(known, kept)
+    # The knowns act through the threshold. The slope is taken over their share's own uncertainty (Woodruff 1952).
+    reach = max(2 * math.sqrt(kept * (1 - kept) / len(known)), 1 / len(known))
+    fewer, more = max(kept - reach, 1e-9), min(kept + reach, 1)
+    slope = np.diff([(unknown >= threshold_keeping(known, share)).mean() for share in (fewer, more)]) / (more - fewer)
+    return _metric((unknown >= threshold).mean(), -slope * (known >= threshold), 1.0 * (unknown >= threshold))
 
 
 def reliability(confidence: Values, correct: Values, bins: int = 15) -> tuple[Tensor, Tensor, Tensor]:
@@ -114,10 +147,10 @@ def pool_tracks(values: Tensor, tracks: Sequence[str]) -> tuple[Tensor, Tensor]:
     return sums / index.bincount().view(-1, *[1] * (values.ndim - 1)), first_rows
 
 
-def _wins(known_scores: Values, unknown_scores: Values) -> tuple[np.ndarray, int]:
-    """How many unknowns each known photo beats, a tie counting half, and the number of (known, unknown) pairs."""
-    known, unknown = _numbers(known_scores, "known scores"), np.sort(_numbers(unknown_scores, "unknown scores"))
-    return (unknown.searchsorted(known, "left") + unknown.searchsorted(known, "right")) / 2, len(known) * len(unknown)
+def _beaten(scores: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """How many of `rivals` lie below each score, a tie counting half."""
+    rivals = np.sort(rivals)
+    return (rivals.searchsorted(scores, "left") + rivals.searchsorted(scores, "right")) / 2
 
 
 def _class_codes(labels: Values, predictions: Values) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ and `pick_channels` need no person, no class labels and no part annotations.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -75,21 +76,27 @@ def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
 
 
 def pick_channels(maps: Tensor, domains: Sequence[str], count: int = 3) -> list[int]:
-    """The `count` best channels, best first, that peak in differing places.
+    """The `count` best channels, best first, that mark different parts.
 
-    After each pick, a channel's score is scaled by how far its peaks lie from the nearest picked peak, up to a fifth
-    of the photo, on average.
+    After each pick, a channel's score is scaled twice. Once by how far its peaks lie from the nearest picked peak, up to
+    a fifth of the photo, on average. And once by how unlike a picked one it looks there, in the layer's mean feature
+    column: two wheels lie far apart, and look the same.
     """
     if not 1 <= count <= maps.shape[1]:
         raise ValueError(f"Cannot pick {count} of this layer's {maps.shape[1]} channels. Ask for 1 to {maps.shape[1]}.")
     scores, points = rank_channels(maps, domains)["score"], peaks(maps)
-    novelty = torch.ones_like(points[..., 0])
+    cells = maps.flatten(2)
+    at_peaks = (F.normalize(photo.float().T - photo.float().mean(1))[photo.argmax(1)] for photo in cells)
+    looks = F.normalize(reduce(torch.add, at_peaks))
+    unlike = 1 - (looks @ looks.T).clamp(min=0)
+    elsewhere, other_thing = torch.ones_like(points[..., 0]), torch.ones_like(scores)
     picked: list[int] = []
     for _ in range(count):
-        merits = scores * novelty.mean(0)
+        merits = scores * elsewhere.mean(0) * other_thing**2
         merits[picked] = -1
         picked.append(int(merits.argmax()))
-        novelty = novelty.minimum((points - points[:, picked[-1], None]).norm(dim=2) / DISTINCT_DISTANCE)
+        elsewhere = elsewhere.minimum((points - points[:, picked[-1], None]).norm(dim=2) / DISTINCT_DISTANCE)
+        other_thing = other_thing.minimum(unlike[picked[-1]])
     return picked
 
 

@@ -1,6 +1,6 @@
 """The `carstudy` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
-import gc
+import io
 import json
 import os
 import re
@@ -10,10 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from lib.cli import models
+from lib.cli.models import given
+
 _OPTIONS = {
     "--data": ("SOURCE", "a folder, a CSV, a public data set or hf:owner/name (default: the built-in rendered set)"),
-    "--web": ("SOURCE", "the web photos of a cross-domain experiment"),
-    "--preset": ("P", "smoke, quick, full or paper (default: full with CUDA, else quick)"),
+    "--web": ("SOURCE", "web photos of the same classes"),
+    "--preset": ("P", "smoke, quick, full or paper (default: quick)"),
     "--device": ("D", "cpu, cuda, cuda:1 or mps (default: the best one present)"),
     "--level": ("L", "which level of nested class names is the class, such as make"),
     "--track-pattern": ("REGEX", "finds the track in a photo's path"),
@@ -23,22 +26,17 @@ _OPTIONS = {
 _SHORTCUTS = ("data", "web", "preset", "device")
 
 
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    """Options that were left out are not passed on, so each default is stated once, where it is used."""
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-
 def _run(arguments: Namespace) -> int:
     from lib.cli.copies import renew_copies
     from lib.cli.jobs import plan
     from lib.system.files import default_out
 
-    given = _given(arguments, *_SHORTCUTS, "out") | dict(arguments.parameters)
-    out = Path(given.pop("out", "") or default_out()).expanduser().absolute()
+    chosen = given(arguments, *_SHORTCUTS, "out") | dict(arguments.parameters)
+    out = Path(chosen.pop("out", "") or default_out()).expanduser().absolute()
     if empty := [name for name, *values in arguments.grid if not values]:
         raise ValueError(f"--grid {empty[0]} needs its values, as in `--grid preset quick full`.")
     renew_copies(add=False)
-    jobs, left_out = plan(arguments.notebooks, given, {name: values for name, *values in arguments.grid})
+    jobs, left_out = plan(arguments.notebooks, chosen, {name: values for name, *values in arguments.grid})
     if arguments.slurm and arguments.executor not in (None, "slurm"):
         raise ValueError(f"--slurm does not go with --executor {arguments.executor}.")
     settings = {
@@ -69,13 +67,6 @@ def _lab(arguments: Namespace) -> None:
     LabApp.launch_instance(lab_arguments(renew_copies(add=True), arguments.further))
 
 
-def _check(arguments: Namespace) -> None:
-    from lib.data.check import check_source, describe_check
-
-    report = check_source(arguments.source, **_given(arguments, "level", "track_pattern", "camera_pattern"))
-    print(json.dumps(report, indent=1) if arguments.json else describe_check(report))
-
-
 def _cache(arguments: Namespace) -> None:
     from lib.cli.caches import clear_caches, describe_caches
 
@@ -85,40 +76,17 @@ def _cache(arguments: Namespace) -> None:
         print("Cleared. Runs and results are kept.")
 
 
-def _fit(arguments: Namespace) -> None:
-    from lib.recogniser import fit
-    from lib.study.parameters import read_value
-
-    names = ("preset", "keep", "seed", "device", "level", "track_pattern", "camera_pattern", "detector")
-    overrides = {name: read_value(text) for name, text in arguments.set}
-    print(fit(arguments.source, arguments.out, overrides=overrides, **_given(arguments, *names)).summary())
-
-
-def _predict(arguments: Namespace) -> None:
-    # Importing torch makes many objects and no garbage. Searching them, now and at exit, would take a second.
-    gc.disable()
-    from lib.recogniser import Recogniser
-    from lib.show.tables import as_csv
-
-    gc.freeze()
-    gc.enable()
-    recogniser = Recogniser.load(arguments.model, arguments.device or "auto", mixed=arguments.mixed)
-    sys.stdout.write(as_csv(recogniser.predict(arguments.paths, **_given(arguments, "track_pattern", "detector"))))
-
-
-def _export(arguments: Namespace) -> None:
-    from lib.recogniser import Recogniser
-
-    target = Path(arguments.model) / "model.onnx"
-    Recogniser.load(arguments.model, "cpu").export_onnx(target)
-    print(target)
-
-
 def _report(arguments: Namespace) -> None:
     from lib.show.report import write_report
     from lib.system.files import default_out
 
     print(write_report(Path(arguments.folder or default_out()).expanduser()))
+
+
+def _runs(arguments: Namespace) -> None:
+    from lib.cli.runs import describe_runs
+
+    print(describe_runs(arguments.folder or ""))
 
 
 def _count(text: str) -> int:
@@ -138,7 +106,7 @@ def make_parser() -> ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Callable[[Namespace], int | None], purpose: str, *options: str) -> Callable[..., Any]:
-        own = commands.add_parser(action.__name__[1:], help=purpose, description=purpose, allow_abbrev=False)
+        own = commands.add_parser(action.__name__.lstrip("_"), help=purpose, description=purpose, allow_abbrev=False)
         own.set_defaults(action=action)
         own._negative_number_matcher = re.compile(r"-\.?(\d|inf$)")  # -inf and -1e-3 are values, not options
         for option in options:
@@ -162,23 +130,59 @@ def make_parser() -> ArgumentParser:
 
     command(_lab, "open the notebooks in JupyterLab, which gets any further arguments")
 
-    add = command(_check, "find what is wrong with a source, before any training", *reading)
+    mixed = {"action": "store_true", "help": "16-bit arithmetic where the device has it"}
+    add = command(
+        models.check, "find what is wrong with a source, before any training", *reading, "--preset", "--device"
+    )
     add("source", metavar="SOURCE")
+    add("--labels", action="store_true", help="also rank the photos that are probably mislabelled or no vehicle")
+    add("--sheet", metavar="FILE", help="where their contact sheet goes (default: results/local/suspect-labels.jpg)")
     add("--json", action="store_true", help="the full report, as JSON")
 
-    add = command(_fit, "train a recogniser on a source", "--preset", "--device", *reading, "--detector")
+    add = command(models.fit, "train a recogniser on a source", "--web", "--preset", "--device", *reading, "--detector")
     add("source", metavar="SOURCE")
     add("--out", required=True, metavar="MODEL", help="the folder to save it in")
     add("--keep", type=float, metavar="SHARE", help="the share of known vehicles to accept (default: 0.95)")
+    add("--small", action="store_true", help="distil it into a quicker backbone, for live cameras")
+    add("--sharp-only", action="store_true", help="save time, and leave out the expert for small photos")
     add("--seed", type=int, metavar="N")
     add("--set", help="a recipe setting, as `--set epochs 10`", **pair)
 
-    add = command(_predict, "name the vehicles in photos, as CSV", "--device", "--track-pattern", "--detector")
-    add("model", metavar="MODEL")
-    add("paths", nargs="+", metavar="PATH", help="photos or folders")
-    add("--mixed", action="store_true", help="16-bit arithmetic where the device has it")
+    def on_model(action: Callable[[Namespace], None], purpose: str, *options: str) -> Callable[..., Any]:
+        add = command(action, purpose, "--device", *options)
+        add("model", metavar="MODEL")
+        add("--mixed", **mixed)
+        return add
 
-    command(_export, "write a recogniser as MODEL/model.onnx")("model", metavar="MODEL")
+    add = on_model(models.predict, "name the vehicles in photos, as CSV", "--track-pattern", "--detector")
+    add("paths", nargs="+", metavar="PATH", help="photos or folders")
+    add("--largest", action="store_true", help="with a detector, keep each photo's largest vehicle alone")
+    add("--json", action="store_true", help="a line of JSON for each row, with names and paths exactly as they are")
+
+    add = on_model(
+        models.evaluate, "measure a model on labelled photos, beside what it promised", *reading, "--detector"
+    )
+    add("source", metavar="SOURCE", help="a class that the model does not know is an unknown")
+    add("--json", action="store_true", help="all figures and tables, as JSON")
+
+    add = on_model(models.calibrate, "set a model's threshold on your own photos", *reading, "--detector")
+    add("source", metavar="SOURCE", help="a class that the model does not know is an unknown")
+    add("--out", required=True, metavar="MODEL", help="the folder for the new model")
+    add("--keep", type=float, metavar="SHARE", help="the share of known vehicles to accept")
+    add("--let-through", type=float, metavar="SHARE", help="or the most of the unknown ones to accept")
+
+    add = on_model(models.enrol, "add classes from a few photos each, without training", *reading, "--detector")
+    add("source", metavar="SOURCE")
+    add("--out", required=True, metavar="MODEL", help="the folder for the new model")
+    add("--refuse", action="store_true", help="the source's classes are cars that must never pass as known")
+
+    add = on_model(models.explain, "show why a photo gets its answer", "--level")
+    add("photo", metavar="PHOTO")
+    add("--source", metavar="SOURCE", help="the training photos, to show the nearest of them")
+    add("--sheet", metavar="FILE", help="where the picture goes (default: results/local/explanation.jpg)")
+
+    command(models.export, "write a recogniser as MODEL/model.onnx")("model", metavar="MODEL")
+    command(_runs, "list the stored runs in words")("folder", nargs="?", metavar="DIR", help="(default: results/local)")
     add = command(_report, "gather a results folder into one HTML page")
     add("folder", nargs="?", metavar="DIR", help="(default: results/local)")
     add = command(_cache, "show what the caches take")
@@ -192,6 +196,13 @@ def main(argv: list[str] | None = None) -> int:
     if further and arguments.action is not _lab:
         parser.error(f"unrecognized arguments: {' '.join(further)}")
     arguments.further = further
+    for stream in (sys.stdout, sys.stderr):  # Windows' own code page lacks most letters, and a file name may be no text
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # OpenMP reads this as torch loads, here and in each kernel. A thread that spins for long steals the core that
+    # the thread it waits for needs, as soon as anything else runs.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("KMP_BLOCKTIME", "0")
     try:
         return arguments.action(arguments) or 0
     except BrokenPipeError:  # the reader has enough, as `head` does

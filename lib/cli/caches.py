@@ -20,7 +20,8 @@ PARTS = {
     "rendered": (r"[0-9a-f]{16}(\.lock)?", "the built-in set"),
     "detections": (_KEY, "vehicle boxes"),
     "fitting": (
-        rf"{_KEY}|unfinished/(slot-)?{_KEY}(\.lock|\.progress)?|slurm/[0-9a-f]{{8}}-(\d+|%j)",
+        rf"{_KEY}|unfinished/(slot-)?{_KEY}(\.lock|\.progress)?|slurm/[0-9a-f]{{8}}-(\d+|%j)"
+        r"|tensorboard/.+_[0-9a-f]{8}",
         "the trainings behind `carstudy fit`; saved models need none of them",
     ),
     "carstudy-hub": ("[^/]+", "photos of hf: data sets"),

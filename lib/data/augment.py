@@ -5,15 +5,25 @@ the host never waits for the device to learn what to do next.
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
+import xxhash
+from pandas import DataFrame
 from torch import Tensor
+from torchvision.io import ImageReadMode, decode_jpeg, encode_jpeg, read_file
 from torchvision.transforms.v2.functional import autocontrast, equalize, rgb_to_grayscale
 
+from lib.data.photos import read_photo
+from lib.system.processes import prefetched
+
+# JFIF, with a frame header of 8 bits and three colours: so not CMYK, and with no EXIF not rotated.
+_PLAIN_JPEG = re.compile(rb"\xff\xd8\xff\xe0..JFIF.*\xff[\xc0\xc2]\x00\x11\x08....\x03", re.DOTALL)
 ASPECTS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 LEVEL = 10 / 14
@@ -43,7 +53,7 @@ def random_crops(
     generator: torch.Generator,
     scale: tuple[float, float] = (0.08, 1.0),
 ) -> Tensor:
-    """RandomResizedCrop: uint8 CPU photos of any sizes become one uint8 batch of `size` (height, width).
+    """RandomResizedCrop: uint8 photos of any sizes become one uint8 batch of `size` (height, width).
 
     A crop covers a share of its photo's area drawn from `scale`, and is resized by antialiased bicubic interpolation.
     """
@@ -52,6 +62,48 @@ def random_crops(
     draws = torch.rand(len(photos), CROP_ATTEMPTS, 4, generator=generator).tolist()
     crops = [_crop(photo, attempts, scale) for photo, attempts in zip(photos, draws, strict=True)]
     return _resize(crops, size)
+
+
+def cropped_originals(
+    rows: DataFrame, size: tuple[int, int], device: torch.device
+) -> tuple[Callable[[Tensor, torch.Generator], Any], Callable[[Any, torch.Generator], Tensor]]:
+    """`random_crops` of files, as the host's share of the work and the device's.
+
+    Plain JPEGs go to torchvision's decoder, which holds the GIL far less than Pillow does, and runs on a CUDA card.
+    """
+    records, on_card = list(rows.itertuples()), _decodes_jpegs(device)
+
+    def read(row: Any) -> Tensor:
+        data = read_file(row.path)
+        head, end = data.numpy()[:1024].tobytes(), data.numpy()[-2:].tobytes()
+        plain = _PLAIN_JPEG.match(head) and b"Exif" not in head and end == b"\xff\xd9" and row.box is None
+        if not plain or xxhash.xxh3_128_hexdigest(data.numpy()) != row.digest:
+            return read_photo(row.path, row.box, digest=row.digest)
+        return data if on_card else decode_jpeg(data, ImageReadMode.RGB)  # type: ignore[return-value]
+
+    def load(positions: Tensor, generator: torch.Generator) -> Any:
+        # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
+        threads = torch.get_num_threads() if device.type == "cpu" else 0
+        photos = list(prefetched(read, [records[at] for at in positions.tolist()], threads))
+        return photos if on_card else random_crops(photos, size, generator)
+
+    def decode(loaded: Any, generator: torch.Generator) -> Tensor:
+        if not on_card:
+            return loaded
+        files = [item for item in loaded if item.ndim == 1]
+        decoded = iter(decode_jpeg(files, ImageReadMode.RGB, device) if files else ())
+        return random_crops([next(decoded) if item.ndim == 1 else item.to(device) for item in loaded], size, generator)
+
+    return load, decode
+
+
+def _decodes_jpegs(device: torch.device) -> bool:
+    """Some builds of torchvision, and some drivers, have no nvJPEG."""
+    try:
+        sample = encode_jpeg(torch.zeros(3, 16, 16, dtype=torch.uint8))
+        return device.type == "cuda" and len(decode_jpeg([sample], device=device)) == 1  # type: ignore[list-item]
+    except RuntimeError:
+        return False
 
 
 def random_flip(batch: Tensor, generator: torch.Generator) -> Tensor:
@@ -111,12 +163,17 @@ def _crop(photo: Tensor, attempts: list[list[float]], scale: tuple[float, float]
 
 
 def _resize(crops: Sequence[Tensor], size: tuple[int, int]) -> Tensor:
-    return torch.cat([F.interpolate(crop[None], size, mode="bicubic", antialias=True) for crop in crops])
+    if crops[0].is_cpu:
+        return torch.cat([F.interpolate(crop[None], size, mode="bicubic", antialias=True) for crop in crops])
+    # Only the CPU resizes bytes.
+    return _to_bytes(
+        torch.cat([F.interpolate(crop[None].float(), size, mode="bicubic", antialias=True) for crop in crops])
+    )
 
 
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """Only a copy from pinned memory is sure to leave the host free."""
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    """Only a copy from pinned memory may be left running: any other source could be freed before it is read."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def _to_bytes(values: Tensor) -> Tensor:

@@ -96,6 +96,10 @@ def describe_check(report: dict[str, Any]) -> str:
     if causes := [f"{path}: {cause}" for path, cause in report["causes"].items()]:
         problems.append(f"Unreadable files, which are left out ({len(causes):,}):{listing(causes, len(causes))}")
     findings = report["notices"] | {title: report[key] for key, title in _FINDINGS.items()}
+    doubted = [row for row in report.get("suspect_labels", ()) if row["suspicion"] > 0]
+    findings["Labels to look at, the most suspect first; many will be right"] = [
+        f"{row['path']}: {row['label']}, but likely {row['likely'] or 'no vehicle'}" for row in doubted
+    ]
     for title, items in findings.items():
         if found := [item if isinstance(item, str) else "\n    = ".join(item) for item in items]:
             problems.append(f"{title} ({len(found):,}):{listing(found)}")

@@ -8,12 +8,12 @@ from pandas import DataFrame
 from torch import Tensor
 from torchvision.models import detection
 from torchvision.ops import box_area, clip_boxes_to_image, nms
-from tqdm.auto import tqdm
 
 from lib.data.photos import read_photo
 from lib.data.stores import array_cache_at
 from lib.system.files import cache_home
 from lib.system.keys import key_of
+from lib.system.processes import progress_bar
 
 FASTER_RCNN = "fasterrcnn"
 VEHICLES = {"car", "truck", "bus"}
@@ -99,7 +99,7 @@ def crop_to_vehicles(catalog: DataFrame, name: str, device: str | torch.device) 
     paths = dict(zip(catalog["digest"], catalog["path"], strict=True))
     if new := sorted(cache.missing(list(paths))):
         detector, found = Detector(name, device), {}
-        for digest in tqdm(new, "Finding vehicles", unit=" photos"):
+        for digest in progress_bar(new, desc="Finding vehicles", unit="photo"):
             vehicles = detector(read_photo(paths[digest], digest=digest))
             found[digest] = torch.tensor([box for box, _ in vehicles], dtype=torch.int32)
             if len(found) == PHOTOS_A_SHARD or digest == new[-1]:

@@ -1,13 +1,14 @@
 """A web domain and a surveillance domain that share classes: the data of Lin et al."""
 
-import numpy as np
+from dataclasses import replace
+
 import pandas as pd
 
+from lib.data.cameras import Degrade
 from lib.data.catalog import catalog_of
 from lib.data.class_map import apply_class_map
 from lib.data.sides import hold_out_groups, stable_uniform
 from lib.data.splits import Split, split_catalog
-from lib.data.steps import Degrade
 from lib.data.views import derive, join
 
 SIMULATED_SHARE = 0.5
@@ -38,24 +39,29 @@ def with_surveillance(catalog: pd.DataFrame, camera: Degrade) -> pd.DataFrame:
     if "surveillance" in domains:
         return derive(catalog)
     rows = catalog.sort_values(["label", "digest"], ignore_index=True)
-    chosen = np.zeros(len(rows), bool)
-    chosen[hold_out_groups(rows, stable_uniform(rows["group"].tolist(), "simulated", 0), SIMULATED_SHARE, spare=1)] = (
-        True
-    )
+    # What the source holds out must not become a web photo, since those all train.
+    chosen = rows["split"].isin(["val", "test"]).groupby(rows["group"]).transform("any").to_numpy().copy()
+    rest = rows[~chosen]
+    lots = stable_uniform(rest["group"].tolist(), "simulated", 0)
+    chosen[~chosen] = hold_out_groups(rest, lots, SIMULATED_SHARE, spare=1)
     return join(derive(rows[chosen], camera).assign(domain="surveillance", origin="simulated"), rows[~chosen])
 
 
 def split_domains(catalog: pd.DataFrame, seed: int, how: str = "auto", known: float = 1.0) -> Split:
     """Split the surveillance photos, keeping a published test set. Web photos of known classes only ever train."""
-    surveillance, web = in_domain(catalog, "surveillance"), in_domain(catalog, "web")
-    if how == "auto":
-        how = "published" if surveillance["split"].eq("test").any() else "random"
-    split = split_catalog(surveillance, seed, how=how, known=known)
-    held_back = split.rows.loc[split.rows["side"] != "train", "group"]
+    split = split_catalog(in_domain(catalog, "surveillance"), seed, how=how, known=known)
+    return with_web(split, in_domain(catalog, "web"))
+
+
+def with_web(split: Split, web: pd.DataFrame) -> Split:
+    """The web photos of known classes train too, unless they are marked test or are copies of a held-out photo."""
+    held_back = pd.concat(
+        [split.rows.loc[split.rows["side"] != "train", "group"], web["group"][web["split"] == "test"]]
+    )
     web = web[web["label"].isin(split.known) & ~web["group"].isin(held_back)]
     if web.empty:
         raise ValueError("No known surveillance class has web photos. The two domains must share class names.")
-    return Split(join(split.rows, web.assign(side="train")), split.known, split.too_small)
+    return replace(split, rows=join(split.rows, web.assign(side="train")))
 
 
 def undegraded(rows: pd.DataFrame) -> pd.DataFrame:

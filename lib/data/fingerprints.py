@@ -11,14 +11,13 @@ import numpy as np
 import torch
 import xxhash
 from filelock import FileLock
-from tqdm.auto import tqdm
 
 from lib.data.decoding import decode
 from lib.data.hashes import HASH_SIDE, perceptual_hashes
 from lib.data.photos import NO_MEMORY
 from lib.data.stores import ArrayCache
 from lib.system.files import cache_home
-from lib.system.processes import prefetched, reader_threads
+from lib.system.processes import prefetched, progress_bar, reader_threads
 
 # Raise this when a record's meaning changes.
 _VERSION = 2
@@ -81,7 +80,7 @@ def _read_all(cache: ArrayCache, keys: dict[str, bytes], records: dict[bytes, by
     """Add each file to `records` or `problems`. Failures are not remembered, since many of them pass."""
     pack: list[bytes] = []
     results = prefetched(lambda path: (path, _read(path, keys[path])), keys, reader_threads())
-    for count, (path, result) in enumerate(tqdm(results, "Reading photos", len(keys), False, unit="photo", delay=1), 1):
+    for count, (path, result) in enumerate(progress_bar(results, desc="Reading photos", total=len(keys)), 1):
         if isinstance(result, str):
             problems[path] = result
         else:

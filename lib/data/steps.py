@@ -1,24 +1,19 @@
 """The deterministic changes that a view can make to a photo."""
 
-import io
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import ImageFilter
 from torch import Tensor
 from torch.nn.functional import interpolate
-from torchvision.transforms.v2.functional import center_crop, to_pil_image
+from torchvision.transforms.v2.functional import center_crop
 
-from lib.data.photos import read_photo
 from lib.data.views import PhotoStep
 from lib.models.box3d import unpack
+from lib.models.hallucination import half_size
 from lib.parts import part_box
-from lib.system.keys import seed_of
 
 Size = tuple[int, int]  # height, width
-Range = tuple[float, float]
 
 
 def resize(photo: Tensor, size: Size) -> Tensor:
@@ -48,6 +43,11 @@ class CentreCrop(PhotoStep):
         return center_crop(resize(photo, (round(height * scale), round(width * scale))), list(self.size))
 
 
+def framing(size: Size, how: str) -> Resize | CentreCrop:
+    """The step that makes a photo a network's input."""
+    return CentreCrop(size) if how == "centre" else Resize(half_size(size) if how == "half" else size)
+
+
 @dataclass(frozen=True)
 class Shrink(PhotoStep):
     """Bring the longer side down to `longest` pixels."""
@@ -58,6 +58,20 @@ class Shrink(PhotoStep):
         height, width = photo.shape[1:]
         scale = self.longest / max(height, width)
         return photo if scale >= 1 else resize(photo, (max(1, round(height * scale)), max(1, round(width * scale))))
+
+
+@dataclass(frozen=True)
+class Whole(PhotoStep):
+    """No change. Standing first, it keeps the decoder from skipping detail for the next step."""
+
+    def __call__(self, photo: Tensor, row: Any) -> Tensor:
+        return photo
+
+
+@dataclass(frozen=True)
+class Mirror(PhotoStep):
+    def __call__(self, photo: Tensor, row: Any) -> Tensor:
+        return photo.flip(-1)
 
 
 @dataclass(frozen=True)
@@ -88,27 +102,3 @@ class Unpack(PhotoStep):
 
     def __call__(self, photo: Tensor, row: Any) -> Tensor:
         return unpack(photo, torch.tensor(row.box3d), self.size)
-
-
-@dataclass(frozen=True)
-class Degrade(PhotoStep):
-    """Simulate a surveillance camera. Each photo has its own draw from these ranges, and another for each `copy`."""
-
-    width: Range = (48, 96)
-    blur: Range = (0.4, 1.2)
-    noise: Range = (2, 6)
-    quality: Range = (35, 70)
-    light: float = 0.25  # the largest log-change of gain and of gamma
-    copy: int = 0
-
-    def __call__(self, photo: Tensor, row: Any) -> Tensor:
-        draw = np.random.default_rng(seed_of(row.digest, self))
-        width = round(draw.uniform(*self.width))
-        small = to_pil_image(resize(photo, (max(1, round(width * photo.shape[1] / photo.shape[2])), width)))
-        pixels = np.asarray(small.filter(ImageFilter.GaussianBlur(draw.uniform(*self.blur)))) / 255
-        gain, gamma, *cast = np.exp(draw.uniform(-self.light, self.light, 5) * [1, 1, 0.25, 0.25, 0.25])
-        pixels = 255 * gain * np.array(cast) * pixels**gamma + draw.normal(0, draw.uniform(*self.noise), pixels.shape)
-        jpeg = io.BytesIO()
-        image = to_pil_image(pixels.round().clip(0, 255).astype(np.uint8))
-        image.save(jpeg, "JPEG", quality=round(draw.uniform(*self.quality)))
-        return read_photo(jpeg.getvalue())

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from lib.system.files import atomic
+from lib.system.files import atomic, writing_to
 from lib.system.keys import file_key, key_of
 
 
@@ -91,8 +91,9 @@ SEAL = "seal"
 
 def checksummed_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
     """`folder`, holding exactly what `fill` wrote into an empty one. Processes that want it wait for the first."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with writing_to(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+    with writing_to(folder.parent), FileLock(f"{folder}.lock"):
         if not (folder / SEAL).is_file() or (folder / SEAL).read_bytes() != _checksum(folder):
             with atomic(folder) as scratch:
                 scratch.mkdir()

@@ -4,22 +4,23 @@ Views are plain DataFrames, so they filter and concatenate as usual, and a deriv
 side. `arrays` computes a view once and afterwards reads it from the disk cache.
 """
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import pandas as pd
 import torch
 from filelock import FileLock
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from lib.data.photos import read_photo
 from lib.data.stores import ArrayCache, array_cache_at
 from lib.system.devices import inference_batch, loader_threads
+from lib.system.files import writing_to
 from lib.system.keys import key_of, text_key
-from lib.system.processes import prefetched, reader_threads
+from lib.system.processes import prefetched, progress_bar, reader_threads
 from lib.system.workspace import Workspace
 
 VIEW_VERSION = 1  # rises when decoding or a step gives other arrays
@@ -41,9 +42,9 @@ class PhotoStep(ABC):
 class NetworkStep(ABC):
     """A pass of equal-sized arrays through a network. It is always cached."""
 
-    def weights_key(self, workspace: Workspace) -> str:
-        """What tells its weights apart, where its fields do not."""
-        return ""
+    def variant(self, workspace: Workspace) -> Any:
+        """What decides its output besides its fields: which weights, and which arithmetic."""
+        return None
 
     @abstractmethod
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]: ...
@@ -95,7 +96,7 @@ def transformed(row: Any, steps: Sequence[Step], photo: Tensor | None = None) ->
     """`photo`, or else the row's decoded file, after photo steps."""
     if photo is None:
         at_least = steps[0].size if steps and getattr(steps[0], "least_size", False) else None  # type: ignore[union-attr]
-        photo = read_photo(row.path, row.box, at_least)
+        photo = read_photo(row.path, row.box, at_least, row.digest)
     for step in steps:
         assert isinstance(step, PhotoStep)
         photo = step(photo, row)
@@ -106,7 +107,8 @@ class Arrays:
     """The arrays of a view, by row position."""
 
     def __init__(self, readers: list[Callable[[], Tensor]]) -> None:
-        self._readers = readers
+        self._readers, self._lock = readers, threading.Lock()
+        self._whole: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self._readers)
@@ -114,26 +116,26 @@ class Arrays:
     def __getitem__(self, position: int) -> Tensor:
         return self._readers[position]()
 
-    @cached_property
     def _resident(self) -> Tensor | None:
         """A small view stays in memory as one tensor; a large one streams from disk."""
-        if len(self) * self[0].nbytes > RESIDENT_BYTES:
-            return None
-        return torch.stack([read() for read in self._readers])
+        with self._lock:  # each of a loader's threads asks at the same moment
+            if self._whole is None and len(self) * self[0].nbytes <= RESIDENT_BYTES:
+                self._whole = torch.stack([read() for read in self._readers])
+        return self._whole
 
     def stack(self, positions: Tensor | None = None) -> Tensor:
         positions = torch.arange(len(self)) if positions is None else positions
-        if self._resident is not None:
-            return self._resident.index_select(0, positions)
+        if (whole := self._whole if self._whole is not None else self._resident()) is not None:
+            return whole.index_select(0, positions)
         return torch.stack([self[position] for position in positions.tolist()])
 
 
-def _shelf_keys(rows: pd.DataFrame, workspace: Workspace) -> list[str]:
-    weights = {
-        identity: "".join(step.weights_key(workspace)[:8] for step in chain if isinstance(step, NetworkStep))
+def _cache_keys(rows: pd.DataFrame, workspace: Workspace) -> list[str]:
+    keys = {
+        identity: key_of((VIEW_VERSION, chain, [s.variant(workspace) for s in chain if isinstance(s, NetworkStep)]))
         for identity, chain in distinct_chains(rows).items()
     }
-    return [key + weights[id(chain)] for key, chain in zip(chain_keys(rows), chains_of(rows), strict=True)]
+    return [keys[id(chain)] for chain in chains_of(rows)]
 
 
 _recent: dict[str, Arrays] = {}
@@ -141,7 +143,7 @@ _recent: dict[str, Arrays] = {}
 
 def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     """Compute whatever the cache lacks of this view. Rows with no steps are decoded on each access."""
-    names, keys, chains = photo_names(rows), _shelf_keys(rows, workspace), chains_of(rows)
+    names, keys, chains = photo_names(rows), _cache_keys(rows, workspace), chains_of(rows)
     view_key = text_key("".join([str(workspace.cache), *names, *keys]))
     if view_key in _recent and all(chains):
         _recent[view_key] = _recent.pop(view_key)
@@ -150,9 +152,9 @@ def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     for key, positions in pd.Series(keys).groupby(keys).indices.items():
         alike, chain = rows.iloc[positions], chains[positions[0]]
         if chain:
-            shelf = array_cache_at(workspace.cache / "views" / key)
-            _fill(shelf, alike, chain, workspace)
-            readers |= {position: shelf.reader(names[position]) for position in positions}
+            cache = array_cache_at(workspace.cache / "views" / key)
+            _fill(cache, alike, chain, workspace)
+            readers |= {position: cache.reader(names[position]) for position in positions}
         else:
             decoders = (partial(transformed, row, ()) for row in alike.itertuples())
             readers |= dict(zip(positions, decoders, strict=True))
@@ -164,19 +166,20 @@ def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     return result
 
 
-def _fill(shelf: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
+def _fill(cache: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
     names = pd.Series(photo_names(rows))
-    if not shelf.missing(names.tolist()):
+    if not cache.missing(names.tolist()):
         return
-    shelf.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(shelf.folder / "lock"):
-        wanted = (names.isin(shelf.missing(names.tolist())) & ~names.duplicated()).to_numpy()
+    with writing_to(cache.folder):
+        cache.folder.mkdir(parents=True, exist_ok=True)
+    with writing_to(cache.folder), FileLock(cache.folder / "lock"):
+        wanted = (names.isin(cache.missing(names.tolist())) & ~names.duplicated()).to_numpy()
         if wanted.any():
-            _compute(shelf, rows[wanted], chain, workspace)
-    shelf.require(names.tolist())
+            _compute(cache, rows[wanted], chain, workspace)
+    cache.require(names.tolist())
 
 
-def _compute(shelf: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
+def _compute(cache: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Workspace) -> None:
     """Go on from the chain's last cached step: some photo steps, then at most one network."""
     start = max((at + 1 for at, step in enumerate(chain[:-1]) if isinstance(step, NetworkStep)), default=0)
     parent = arrays(with_chains(rows, [chain[:start]] * len(rows)), workspace) if start else None
@@ -192,7 +195,7 @@ def _compute(shelf: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Wor
     firsts = range(0, len(rows), size)
     loaded = prefetched(load, firsts, loader_threads(workspace.device) if network else reader_threads())
     shard: dict[str, Tensor] = {}
-    with tqdm(total=len(rows), desc=type(chain[-1]).__name__, unit="photo", leave=False, delay=1) as progress:
+    with progress_bar(total=len(rows), desc=type(chain[-1]).__name__, unit="photo") as progress:
         for first, batch in zip(firsts, loaded, strict=True):
             if network:
                 with torch.no_grad():
@@ -202,5 +205,5 @@ def _compute(shelf: ArrayCache, rows: pd.DataFrame, chain: Chain, workspace: Wor
             progress.update(len(batch))
             full = len(shard) >= SHARD_ROWS or sum(array.nbytes for array in shard.values()) >= SHARD_BYTES
             if full or first == firsts[-1]:
-                shelf.put(shard)
+                cache.put(shard)
                 shard = {}

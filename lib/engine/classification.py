@@ -1,34 +1,38 @@
 """Training a classifier, and reading its logits and features. A method only has to say what its loss is."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
 from timm.layers import PatchDropout
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
 
 from lib.data.views import arrays, derive
-from lib.engine.inputs import has_cached_trunk, input_view, labels_of, photo_role, photo_statistics, starting_layers
-from lib.engine.loader import Batch, Feed, in_order, shuffled
-from lib.engine.loop import Task
-from lib.engine.objective import Objective
+from lib.engine.inputs import (
+    Trunk,
+    has_cached_trunk,
+    input_view,
+    is_head_only,
+    labels_of,
+    photo_statistics,
+    starting_layers,
+)
+from lib.engine.loader import Batch, Loader, Side
+from lib.engine.method import Method
 from lib.engine.recipe import Model, Pixels, Recipe
 from lib.engine.store import RunStep, stored_run, trained_network
 from lib.metrics import macro_f1
+from lib.models.arithmetic import arithmetic
 from lib.models.backbones import Frozen, Layers, Normalise, TokenPool, cut, feature_width
 from lib.models.classifier import Classifier, Standardise
 from lib.scores import Gaussians, Outputs
-from lib.system.devices import mixed_precision
+from lib.system.devices import inference_batch
 from lib.system.workspace import Workspace
 
-Criterion = Callable[[Tensor, Tensor], Tensor]  # logits, labels → loss
 CALIBRATION_PHOTOS = 16
-
-
-def is_head_only(pixels: Pixels, model: Model) -> bool:
-    return model.tuned == 0 and has_cached_trunk(pixels, model)
 
 
 def trained_layers(pixels: Pixels, model: Model) -> Layers:
@@ -39,27 +43,6 @@ def trained_layers(pixels: Pixels, model: Model) -> Layers:
     if trunk and model.drop_patches and isinstance(pool := tail.get("pool"), TokenPool):
         tail = {"drop_patches": PatchDropout(model.drop_patches, pool.prefix), **tail}
     return {"trunk": Frozen(trunk), **tail} if trunk and not has_cached_trunk(pixels, model) else tail
-
-
-class ClassifierTask(Task):
-    """Validation is macro F1, as in Wolf et al."""
-
-    network: Classifier
-
-    def __init__(self, network: Classifier, recipe: Recipe, criterion: Criterion = nn.functional.cross_entropy) -> None:
-        super().__init__()
-        self.network, self.criterion = network, criterion
-        self.mixed = recipe.model.mixed and len(network.backbone) > 0
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return {"loss": self.criterion(self.network(batch["photo"], batch.get("photo_code")), batch["photo_label"])}
-
-    def figure(self, batches: Iterable[Batch]) -> float:
-        labels, predictions = [], []
-        for batch in batches:
-            labels.append(batch["photo_label"])
-            predictions.append(self.network(batch["photo"], batch.get("photo_code")).argmax(1))
-        return macro_f1(torch.cat(labels).cpu(), torch.cat(predictions).cpu())
 
 
 def _start_as_discriminant(head: nn.Linear, features: Tensor, labels: Tensor) -> None:
@@ -73,22 +56,26 @@ def _start_as_discriminant(head: nn.Linear, features: Tensor, labels: Tensor) ->
     head.bias.copy_(scale * (bias - bias.mean()))
 
 
-class Classification(Objective):
-    code_width = 0
+def _pooled(network: Classifier, rows: pd.DataFrame, sample: Tensor, recipe: Recipe, workspace: Workspace) -> Tensor:
+    """The untrained network's pooled features."""
+    view, model = input_view(rows, recipe.pixels, recipe.model), recipe.model
+    if model.tuned is None and recipe.pixels.normalise == "backbone" and not network.front:  # many runs share these
+        frozen = derive(view.iloc[sample.numpy()], Trunk(model, recipe.pixels.size))
+        return arrays(frozen, workspace).stack().to(workspace.device)
+    inputs, size = arrays(view, workspace), inference_batch(workspace.device) if network.backbone else len(sample)
+    with arithmetic(workspace.device, model.mixed):
+        return torch.cat([network.pooled(inputs.stack(at).to(workspace.device)) for at in sample.split(size)])
 
-    @abstractmethod
-    def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion: ...
 
-    def code(self, rows: pd.DataFrame) -> Tensor | None:
-        """A further input for each row, of `code_width` numbers."""
+@dataclass(frozen=True)
+class Classification(Method):
+    """A `Classifier` on batches of `photo` and `label`. Validation is macro F1, as in Wolf et al."""
+
+    extra_width: ClassVar[int] = 0
+
+    def extra_input(self, rows: pd.DataFrame) -> Tensor | None:
+        """A further input for each row, of `extra_width` numbers. A batch holds it as `extra`."""
         return None
-
-    def columns(self, rows: pd.DataFrame, recipe: Recipe) -> dict[str, Tensor]:
-        code = self.code(rows)
-        return {"label": labels_of(rows, recipe.data.classes)} | ({} if code is None else {"code": code})
-
-    def draw(self, labels: Tensor, recipe: Recipe, generator: Generator) -> list[Tensor]:
-        return shuffled(len(labels), recipe.schedule.batch, recipe.schedule.steps_for(len(labels)), generator)
 
     def network(self, recipe: Recipe) -> Classifier:
         model, pixels = recipe.model, recipe.pixels
@@ -98,47 +85,45 @@ class Classification(Objective):
             len(recipe.data.classes),
             standardise=model.standardised,
             hidden=model.hidden,
-            code_width=self.code_width,
+            extra_width=self.extra_width,
         )
 
-    def feeds(self, recipe: Recipe, workspace: Workspace) -> tuple[Feed, Feed]:
-        rows = recipe.data.train
-        role = photo_role(rows, recipe, workspace, self.columns(rows, recipe), training=True)
-        labels = role.columns["label"]
-        train = Feed({"photo": role}, lambda generator: [{"photo": at} for at in self.draw(labels, recipe, generator)])
-        return train, self.validation_feed(recipe, workspace)
+    def batches(self, side: Side) -> Loader:
+        extra = {} if (values := self.extra_input(side.rows)) is None else {"extra": values}
+        photos = side.photos(side.rows, label=side.labels(side.rows), **extra)
+        return side.aligned(side.order(len(side.rows)), photo=photos)
 
-    def validation_feed(self, recipe: Recipe, workspace: Workspace) -> Feed:
-        rows = recipe.data.val
-        role = photo_role(rows, recipe, workspace, self.columns(rows, recipe), training=False)
-        batch = 4096 if is_head_only(recipe.pixels, recipe.model) else recipe.schedule.batch
-        return Feed({"photo": role}, lambda _: [{"photo": at} for at in in_order(len(rows), batch)])
+    def validate(self, network: Classifier, batches: Iterable[Batch], loss: Any) -> float:
+        answers = [(batch["label"], network(batch["photo"], batch.get("extra")).argmax(1)) for batch in batches]
+        return macro_f1(*(torch.cat(column) for column in zip(*answers, strict=True)))
 
-    def task(self, recipe: Recipe, workspace: Workspace) -> Task:
-        return ClassifierTask(self.calibrated(recipe, workspace), recipe, self.criterion(recipe, workspace))
+    def gallery(self, recipe: Recipe) -> pd.DataFrame:
+        """The photos whose features give the class means, where the nearest class answers."""
+        return recipe.data.train
 
-    def starting_network(self, recipe: Recipe, workspace: Workspace) -> Classifier:
-        return self.network(recipe)
+    def mixed(self, recipe: Recipe) -> bool:
+        return recipe.model.mixed and not is_head_only(recipe.pixels, recipe.model)
+
+    def initial_network(self, recipe: Recipe, workspace: Workspace) -> Classifier:
+        return self.suited(self.network(recipe), recipe, workspace)
 
     @torch.no_grad()
-    def calibrated(self, recipe: Recipe, workspace: Workspace) -> Classifier:
-        """The starting network, with the statistics that it takes from the training photos."""
-        network, rows = self.starting_network(recipe, workspace).to(workspace.device).eval(), recipe.data.train
+    def suited(self, network: Classifier, recipe: Recipe, workspace: Workspace) -> Classifier:
+        """`network`, with the statistics that it takes from the training photos."""
+        network, rows = network.to(workspace.device).eval(), recipe.data.train
         for layer in network.modules():
             if isinstance(layer, Normalise) and recipe.pixels.normalise == "photos":
                 mean, deviation = photo_statistics(rows, workspace)
                 layer.mean.copy_(mean.view(3, 1, 1))
                 layer.deviation.copy_(deviation.view(3, 1, 1))
         if isinstance(network.standardise, Standardise):
-            inputs = arrays(input_view(rows, recipe.pixels, recipe.model), workspace)
             order = pd.Series(rows["label"].to_numpy()).sample(frac=1, random_state=0)
             # Behind a backbone each photo costs a pass, so a few of each class must do.
             sample = torch.tensor((order.groupby(order).head(CALIBRATION_PHOTOS) if network.backbone else order).index)
-            with mixed_precision(workspace.device, recipe.model.mixed):
-                pooled = [network.pooled(inputs.stack(at).to(workspace.device)) for at in sample.split(16)]
-            network.standardise.fit(torch.cat(pooled))
+            pooled = _pooled(network, rows, sample, recipe, workspace)
+            network.standardise.fit(pooled)
             if recipe.model.warm_head:
-                features = network.fc6(network.standardise(torch.cat(pooled).float()))
+                features = network.fc6(network.standardise(pooled.float()))
                 _start_as_discriminant(network.head, features.cpu(), labels_of(rows, recipe.data.classes)[sample])
         return network
 
@@ -147,13 +132,14 @@ class Features(RunStep):
     """What a finished run's head reads."""
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
-        network, objective = trained_network(self.recipe, workspace), self.recipe.objective
-        assert isinstance(network, Classifier) and isinstance(objective, Classification)
+        network, method = trained_network(self.recipe, workspace), self.recipe.objective
+        if not isinstance(network, Classifier):
+            raise ValueError(f"{self.recipe} trains no classifier, so it has no logits or features.")
 
         def run(inputs: Tensor, rows: pd.DataFrame) -> Tensor:
-            code = objective.code(rows)
-            with mixed_precision(workspace.device, self.recipe.model.mixed and len(network.backbone) > 0):
-                return network.features(inputs, None if code is None else code.to(workspace.device))
+            extra = method.extra_input(rows)
+            with arithmetic(workspace.device, method.mixed(self.recipe)):
+                return network.features(inputs, None if extra is None else extra.to(workspace.device))
 
         return run
 

@@ -12,8 +12,9 @@ from lib.data.steps import Resize
 from lib.data.views import NetworkStep, arrays, derive
 from lib.engine.inputs import starting_layers
 from lib.engine.recipe import Model, Recipe
+from lib.models.arithmetic import arithmetic
 from lib.models.backbones import Frozen
-from lib.system.devices import inference_batch, machine_name, mixed_precision
+from lib.system.devices import inference_batch, machine_name
 from lib.system.workspace import Workspace
 
 
@@ -31,7 +32,7 @@ class _Timing(NetworkStep):
 
         def seconds(photos: Tensor) -> float:
             started = time.perf_counter()
-            with mixed_precision(workspace.device, self.model.mixed):
+            with arithmetic(workspace.device, self.model.mixed):
                 network(photos).cpu()  # the copy waits for the device
             return time.perf_counter() - started
 

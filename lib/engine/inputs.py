@@ -1,4 +1,4 @@
-"""From a recipe's settings to its backbone, and to the views and roles that feed its network."""
+"""From a recipe's settings to its backbone, and to the views that feed its network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,14 +7,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lib.data.steps import CentreCrop, Moments, Resize, Shrink
-from lib.data.views import NetworkStep, PhotoStep, arrays, derive
-from lib.engine.loader import Role
-from lib.engine.recipe import Model, Pixels, Recipe
+from lib.data.steps import Moments, Resize, framing
+from lib.data.views import NetworkStep, arrays, derive
+from lib.engine.recipe import Model, Pixels
 from lib.engine.weights import weights_file
-from lib.models.backbones import Frozen, Layers, create_backbone, cut, up_to
-from lib.models.hallucination import half_size
-from lib.system.devices import mixed_precision
+from lib.models.arithmetic import arithmetic, half_type
+from lib.models.backbones import Frozen, Layers, create_backbone, cut, split_after
 from lib.system.keys import seed_of
 from lib.system.workspace import Workspace
 
@@ -41,13 +39,16 @@ class Trunk(NetworkStep):
 
     def network(self) -> Frozen:
         layers = starting_layers(self.model, self.size)
-        return Frozen(up_to(layers, self.layer) if self.layer else cut(layers, self.model.tuned)[0])
+        return Frozen((split_after(layers, self.layer) if self.layer else cut(layers, self.model.tuned))[0])
+
+    def variant(self, workspace: Workspace) -> str:
+        return str(half_type(workspace.device, self.model.mixed))
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
-        network = self.network().to(workspace.device)
+        network = self.network().to(workspace.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         def run(pixels: Tensor, rows: pd.DataFrame) -> Tensor:
-            with mixed_precision(workspace.device, self.model.mixed):
+            with arithmetic(workspace.device, self.model.mixed):
                 output = network(pixels)
             # Tokens and maps are a hundred times the size of pooled features.
             return output.bfloat16() if output.ndim > 2 and self.model.mixed else output.float()
@@ -63,15 +64,13 @@ def has_cached_trunk(pixels: Pixels, model: Model) -> bool:
     return model.tuned is not None and pixels.augment == "none" and pixels.normalise == "backbone"
 
 
-def framing(pixels: Pixels) -> PhotoStep:
-    if pixels.framing == "centre":
-        return CentreCrop(pixels.size)
-    return Resize(half_size(pixels.size) if pixels.framing == "half" else pixels.size)
+def is_head_only(pixels: Pixels, model: Model) -> bool:
+    return model.tuned == 0 and has_cached_trunk(pixels, model)
 
 
 def input_view(rows: pd.DataFrame, pixels: Pixels, model: Model) -> pd.DataFrame:
     """What the run's network reads of `rows`, without augmentation."""
-    rows = derive(rows, framing(pixels))
+    rows = derive(rows, framing(pixels.size, pixels.framing))
     return derive(rows, Trunk(model, pixels.size)) if has_cached_trunk(pixels, model) else rows
 
 
@@ -84,15 +83,3 @@ def photo_statistics(rows: pd.DataFrame, workspace: Workspace) -> tuple[Tensor, 
 def labels_of(rows: pd.DataFrame, classes: tuple[str, ...]) -> Tensor:
     """Each row's index in `classes`, or -1 for an unknown class."""
     return torch.tensor(pd.Index(classes).get_indexer(rows["label"]), dtype=torch.long)
-
-
-def photo_role(
-    rows: pd.DataFrame, recipe: Recipe, workspace: Workspace, columns: dict[str, Tensor], *, training: bool
-) -> Role:
-    pixels = recipe.pixels
-    if not training or pixels.augment != "paper":
-        inputs = arrays(input_view(rows, pixels, recipe.model), workspace)
-        return Role(inputs, columns, pixels.augment if training else "none")
-    originals = arrays(derive(rows, Shrink(pixels.longest)) if pixels.longest else rows, workspace)
-    red, green, blue = (255 * photo_statistics(recipe.data.train, workspace)[0]).round().int().tolist()
-    return Role(originals, columns, "paper", pixels.size, (red, green, blue))

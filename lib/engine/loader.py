@@ -1,46 +1,41 @@
-"""Batches by role (`photo`, or `web` and `surveillance`). All their randomness comes from the generator given."""
+"""Batches of named streams. All their randomness comes from the seed that the loop gives."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from lib.data.augment import rand_augment, random_crops, random_flip
-from lib.data.views import Arrays
-from lib.system.devices import loader_threads
+from lib.data.augment import cropped_originals, rand_augment, random_crops, random_flip
+from lib.data.steps import Shrink
+from lib.data.views import Arrays, arrays, chains_of, derive
+from lib.engine.inputs import input_view, is_head_only, labels_of, photo_statistics
+from lib.engine.recipe import Recipe
+from lib.system.devices import inference_batch, loader_threads
 from lib.system.processes import prefetched
+from lib.system.workspace import Workspace
 
-Batch = dict[str, Tensor]  # a role's arrays under its name, and its columns as `<role>_<column>`
-Draw = dict[str, Tensor]  # row positions, by role
-
-
-@dataclass(frozen=True)
-class Role:
-    arrays: Arrays
-    columns: dict[str, Tensor] = field(default_factory=dict)
-    augment: str = "none"
-    size: tuple[int, int] = (0, 0)  # of random crops
-    fill: tuple[int, int, int] = (124, 116, 104)  # what a rotation or a shift uncovers
-
-    def load(self, positions: Tensor, generator: Generator, decoders: int) -> Tensor:
-        """The host's share of the work."""
-        if self.augment == "paper":
-            photos = list(prefetched(self.arrays.__getitem__, positions.tolist(), decoders))
-            return random_crops(photos, self.size, generator)
-        return self.arrays.stack(positions)
-
-    def finish(self, inputs: Tensor, generator: Generator) -> Tensor:
-        """The device's share."""
-        if self.augment != "none":
-            inputs = random_flip(inputs, generator)
-        return rand_augment(inputs, generator, self.fill) if self.augment == "paper" else inputs
+Batch = dict[str, Tensor]
+Indices = dict[str, Tensor]  # row positions, by stream
+Sampler = Callable[[Generator], list[Tensor]]  # the row positions of each batch of an epoch
 
 
 @dataclass(frozen=True)
-class Feed:
-    roles: dict[str, Role]
-    sampler: Callable[[Generator], list[Draw]]
+class Stream:
+    """One entry of a batch. `load` is the host's share of the work, and `finish` the device's."""
+
+    load: Callable[[Tensor, Generator], Any]
+    finish: Callable[[Any, Generator], Tensor] = lambda loaded, _: loaded
+    columns: dict[str, Tensor] = field(default_factory=dict)  # further entries, such as the label, for the same rows
+
+
+@dataclass(frozen=True)
+class Loader:
+    streams: dict[str, Stream]
+    sampler: Callable[[Generator], list[Indices]]
 
     def __len__(self) -> int:
         return len(self.sampler(Generator()))
@@ -50,28 +45,96 @@ class Feed:
         generator = Generator().manual_seed(seed)
         draws = self.sampler(generator)
         seeds = torch.randint(2**62, (len(draws),), generator=generator).tolist()
-        # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
-        loaders = loader_threads(device)
-        decoders = 0 if loaders else torch.get_num_threads()
 
-        def load(step: int) -> tuple[Batch, Generator]:
+        def load(step: int) -> tuple[dict[str, Any], Generator]:
             own, batch = Generator().manual_seed(seeds[step]), {}
             for name, positions in draws[step].items():
-                role = self.roles[name]
-                batch[name] = role.load(positions, own, decoders)
-                batch |= {f"{name}_{column}": values[positions] for column, values in role.columns.items()}
+                batch[name] = self.streams[name].load(positions, own)
+                batch |= {column: values[positions] for column, values in self.streams[name].columns.items()}
             if device.type == "cuda":
                 with torch.cuda.device(device):  # a new thread would otherwise open a context on card 0
-                    batch = {name: value.pin_memory() for name, value in batch.items()}
+                    batch |= {name: value.pin_memory() for name, value in batch.items() if isinstance(value, Tensor)}
             return batch, own
 
-        for batch, own in prefetched(load, range(len(draws)), loaders):
-            batch = {name: value.to(device, non_blocking=device.type == "cuda") for name, value in batch.items()}
-            yield batch | {name: role.finish(batch[name], own) for name, role in self.roles.items()}
+        for batch, own in prefetched(load, range(len(draws)), loader_threads(device)):
+            tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
+            batch |= {name: value.to(device, non_blocking=device.type == "cuda") for name, value in tensors.items()}
+            yield batch | {name: stream.finish(batch[name], own) for name, stream in self.streams.items()}
 
 
-def in_order(count: int, batch: int) -> list[Tensor]:
-    return list(torch.arange(count).split(batch))
+@dataclass(frozen=True)
+class Side:
+    """A recipe's training or validation photos, and the ways to make batches of them."""
+
+    recipe: Recipe
+    workspace: Workspace
+    training: bool
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        return self.recipe.data.train if self.training else self.recipe.data.val
+
+    def labels(self, rows: pd.DataFrame) -> Tensor:
+        return labels_of(rows, self.recipe.data.classes)
+
+    def view(self, view: pd.DataFrame, **columns: Tensor) -> Stream:
+        """A view's arrays, as they are."""
+        cached = arrays(view, self.workspace)
+        return Stream(lambda positions, _: cached.stack(positions), columns=columns)
+
+    def fresh(self, view: pd.DataFrame, change: Callable[..., Tensor], **columns: Tensor) -> Stream:
+        """`change(photo, row, chance)` of each photo, with other luck at each draw."""
+        cached, rows = arrays(view, self.workspace), list(view.itertuples())
+
+        def load(positions: Tensor, generator: Generator) -> Tensor:
+            chance = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+            return torch.stack([change(cached[at], rows[at], chance) for at in positions.tolist()])
+
+        return Stream(load, columns=columns)
+
+    def photos(self, rows: pd.DataFrame, **columns: Tensor) -> Stream:
+        """What the recipe's classifier reads of `rows`: framed, augmented in training, and past any cached trunk."""
+        pixels = self.recipe.pixels
+        if not self.training or pixels.augment != "paper":
+            stream = self.view(input_view(rows, pixels, self.recipe.model), **columns)
+            return replace(stream, finish=random_flip) if self.training and pixels.augment == "flip" else stream
+        red, green, blue = (255 * photo_statistics(self.recipe.data.train, self.workspace)[0]).round().int().tolist()
+        originals = derive(rows, Shrink(pixels.longest)) if pixels.longest else rows
+        load, decode = self._crops(originals, arrays(originals, self.workspace))
+
+        def finish(loaded: Any, generator: Generator) -> Tensor:
+            return rand_augment(random_flip(decode(loaded, generator), generator), generator, (red, green, blue))
+
+        return Stream(load, finish, columns)
+
+    def _crops(self, rows: pd.DataFrame, photos: Arrays) -> tuple[Callable[..., Any], Callable[..., Tensor]]:
+        size, device = self.recipe.pixels.size, self.workspace.device
+        if not any(chains_of(rows)):
+            return cropped_originals(rows, size, device)
+        return lambda at, chance: random_crops([photos[one] for one in at.tolist()], size, chance), lambda done, _: done
+
+    def order(self, count: int) -> Sampler:
+        """Shuffled full batches in training. Validation takes each row once, in batches that suit the device."""
+        recipe = self.recipe
+        if self.training:
+            return lambda chance: shuffled(count, recipe.schedule.batch, recipe.schedule.steps_for(count), chance)
+        size = 4096 if is_head_only(recipe.pixels, recipe.model) else inference_batch(self.workspace.device)
+        return lambda _: list(torch.arange(count).split(size))
+
+    def aligned(self, order: Sampler, **streams: Stream) -> Loader:
+        """The same rows of each stream."""
+        return Loader(streams, lambda chance: [dict.fromkeys(streams, at) for at in order(chance)])
+
+    def paired(self, negatives: float, **streams: Stream) -> Loader:
+        """Each row of the first stream with one of the second that agrees in its first column, but for `negatives`."""
+        kinds, pool = (next(iter(stream.columns.values())) for stream in streams.values())
+
+        def pairs(chance: Generator) -> list[Indices]:
+            drawn = self.order(len(kinds))(chance)
+            others = partners(kinds[torch.cat(drawn)], pool, negatives, chance).split(len(drawn[0]))
+            return [dict(zip(streams, pair, strict=True)) for pair in zip(drawn, others, strict=True)]
+
+        return Loader(streams, pairs)
 
 
 def shuffled(count: int, batch: int, steps: int, generator: Generator) -> list[Tensor]:

@@ -1,48 +1,38 @@
-"""The one training loop. It knows no labels, logits or methods: only a task's loss and its validation figure."""
+"""The one training loop. It knows no labels, logits or methods: only a learner's loss and its validation figure."""
 
+import copy
 import io
 import math
 import os
 import re
+import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import xxhash
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
-from lib.engine.loader import Batch, Feed
+from lib.engine.loader import Batch, Loader
+from lib.engine.method import Learner, Terms
 from lib.engine.recipe import Schedule
-from lib.system.devices import half_type, mixed_precision
+from lib.models.arithmetic import arithmetic, cudnn_settings, half_type
 from lib.system.files import atomic
-from lib.system.keys import seed_of
+from lib.system.keys import fields_of, seed_of
 
 CHECKPOINT_SECONDS = 10  # a quicker epoch is cheaper to repeat than to save
-COMPILE_STEPS = 5000  # a shorter run would not win back the time spent compiling
+TIMED_STEPS, COMPILE_SECONDS = (5, 25), 600  # a shorter run would not win back the minute or two that compiling takes
 UNDECAYED = ("pos_embed", "cls_token", "reg_token", "position_bias", "cpb_mlp", "logit_scale")
-Loss = Callable[[Batch], dict[str, Tensor]]
+Loss = Callable[[Batch], Terms]
+History = list[dict[str, float]]
 
 
 class Progress(NamedTuple):
     step: int  # how many are done, those before a checkpoint included
     steps: int
-    history: list[dict[str, float]]  # a row for each finished epoch
-
-
-class Task(nn.Module):
-    network: nn.Module  # the part that the run keeps
-    mixed: bool = False
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        """Named terms, whose sum is minimised."""
-        raise NotImplementedError
-
-    def figure(self, batches: Iterable[Batch]) -> float:
-        """The validation figure, where larger is better: by default, minus the loss."""
-        return -torch.stack([torch.stack(list(self.loss(batch).values())).sum() for batch in batches]).mean().item()
+    history: History  # a row for each finished epoch
 
 
 def rate_share(step: int, steps: int, schedule: Schedule) -> float:
@@ -54,8 +44,8 @@ def rate_share(step: int, steps: int, schedule: Schedule) -> float:
     return schedule.final_rate + (1 - schedule.final_rate) * cosine
 
 
-def make_optimiser(task: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    trained = {name: parameter for name, parameter in task.named_parameters() if parameter.requires_grad}
+def make_optimiser(learner: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    trained = {name: parameter for name, parameter in learner.named_parameters() if parameter.requires_grad}
     layer_of = {name: found[1] for name in trained if (found := re.search(r"\bbackbone\.(\w+)", name))}
     from_the_top = list(dict.fromkeys(layer_of.values()))[::-1]
     groups: dict[tuple[float, float], list[Tensor]] = {}
@@ -70,83 +60,105 @@ def make_optimiser(task: nn.Module, schedule: Schedule) -> torch.optim.Optimizer
     return kind(settings, fused=True)
 
 
-def compiled(loss: Loss) -> Loss:
-    """`loss` under torch.compile with CUDA graphs, or unchanged from the moment that compiling fails."""
-    torch.compiler.reset()  # each arm of a sweep would count against the limit of eight recompilations
-    current: Loss = torch.compile(loss, mode="reduce-overhead", dynamic=False)
+def compiled(learner: Learner, device: torch.device) -> Loss:
+    """The loss under torch.compile with CUDA graphs, or unchanged from the moment that compiling fails."""
+    # As tensors, settings such as α are inputs of the graph, and all arms of a sweep share one compilation.
+    settings = {name: value for name, value in fields_of(learner.method).items() if isinstance(value, float)}
+    as_tensors = copy.copy(learner)
+    as_tensors.method = copy.copy(learner.method)
+    vars(as_tensors.method).update({name: torch.tensor(value, device=device) for name, value in settings.items()})
+    current: Loss = torch.compile(as_tensors.loss, mode="reduce-overhead", dynamic=False)
 
-    def attempt(batch: Batch) -> dict[str, Tensor]:
+    def attempt(batch: Batch) -> Terms:
         nonlocal current
+        # Left lazy, the backward pass would compile where no failure can be caught, and the float32 head in 16 bits.
+        backward = torch._functorch.config.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off")
         try:
             torch.compiler.cudagraph_mark_step_begin()
-            # Left lazy, the backward pass would compile later, where a failure could not be caught.
-            with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+            with backward, torch._dynamo.config.patch(recompile_limit=64):
                 return current(batch)
         except torch._dynamo.exc.TorchDynamoException as error:
-            tqdm.write(f"Training goes on uncompiled, because compiling failed: {str(error).strip().splitlines()[0]}")
-            current = loss
-            return loss(batch)
+            cause = str(error).strip().splitlines()[0]
+            print(f"Training goes on uncompiled, because compiling failed: {cause}", file=sys.stderr)
+            current = learner.loss
+            return current(batch)
 
     return attempt
 
 
 class Stepper:
-    """Optimiser steps that never wait for the device."""
+    """Optimiser steps that, after the first few, never wait for the device."""
 
-    def __init__(self, task: Task, schedule: Schedule, steps: int, device: torch.device) -> None:
-        self.task, self.schedule, self.steps, self.device = task, schedule, steps, device
-        if device.type == "cuda":
-            task.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimiser = make_optimiser(task, schedule)
-        self.scaler = torch.amp.GradScaler(enabled=task.mixed and half_type(device) == torch.float16)
-        worth_it = device.type == "cuda" and task.mixed and schedule.epochs * steps >= COMPILE_STEPS
-        self.loss = compiled(task.loss) if int(os.environ.get("CARSTUDY_COMPILE", worth_it)) else task.loss
+    def __init__(self, learner: Learner, schedule: Schedule, steps: int, device: torch.device) -> None:
+        self.learner, self.schedule, self.steps, self.device = learner.to(device), schedule, steps, device
+        if device.type != "mps":
+            learner.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimiser = make_optimiser(learner, schedule)
+        self.scaler = torch.amp.GradScaler(enabled=half_type(device, learner.mixed) == torch.float16)
+        choice = os.environ.get("CARSTUDY_COMPILE")
+        self.loss = compiled(learner, device) if choice == "1" else learner.loss
+        self.undecided = not choice and device.type == "cuda" and learner.mixed
+        self.taken, self.clock = 0, 0.0
 
-    def __call__(self, batch: Batch, step: int) -> dict[str, Tensor]:
+    def __call__(self, batch: Batch, step: int) -> Terms:
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * rate_share(step, self.steps, self.schedule)
-        self.optimiser.zero_grad()
-        with mixed_precision(self.device, self.task.mixed):
-            terms = self.loss(batch)
-        self.scaler.scale(sum(terms.values(), start=0)).backward()  # type: ignore[arg-type, call-overload]
+        if self.undecided and self.taken in TIMED_STEPS:
+            self._compile_if_it_pays(self.schedule.epochs * self.steps - step)
+        if self.scaler.is_enabled() and not self.taken:
+            self._find_scale(batch)
+        terms = self._gradients(batch)
         self.scaler.step(self.optimiser)
         self.scaler.update()
+        self.taken += 1
         return terms
 
+    def _gradients(self, batch: Batch) -> Terms:
+        self.optimiser.zero_grad()
+        with arithmetic(self.device, self.learner.mixed):
+            terms = self.loss(batch)
+        self.scaler.scale(sum(terms.values(), start=0)).backward()  # type: ignore[arg-type, call-overload]
+        return terms
 
-def fit(
-    task: Task,
-    train: Feed,
-    val: Feed,
-    schedule: Schedule,
-    seed: int,
-    device: torch.device,
-    checkpoint: Path,
-    report: Callable[[Progress], None] | None = None,
-) -> tuple[dict[str, Tensor], list[dict[str, float]]]:
+    def _find_scale(self, batch: Batch) -> None:
+        """float16 skips each step whose gradients overflow, and a short run cannot spare the first ten."""
+        for _ in range(20):
+            self._gradients(batch)
+            gradients = [weight.grad for weight in self.learner.parameters() if weight.grad is not None]
+            fitted = nn.utils.get_total_norm(gradients, math.inf).isfinite()
+            self.scaler.update(self.scaler.get_scale() / 4)  # once more after it fits, for later batches
+            if fitted:
+                return
+
+    def _compile_if_it_pays(self, steps_left: int) -> None:
+        torch.cuda.synchronize(self.device)
+        started, self.clock = self.clock, time.monotonic()
+        if started and (self.clock - started) / (TIMED_STEPS[1] - TIMED_STEPS[0]) * steps_left > COMPILE_SECONDS:
+            self.loss = compiled(self.learner, self.device)
+
+
+def train_loop(
+    stepper: Stepper, train: Loader, val: Loader, seed: int, checkpoint: Path, report: Callable[[Progress], None]
+) -> tuple[dict[str, Tensor], History]:
     """Train from `checkpoint` or from the start. Returns the best epoch's weights, and a history row an epoch."""
-    steps = len(train)
-    stepper = Stepper(task.to(device), schedule, steps, device)
-    parts: dict[str, Any] = {"task": task, "optimiser": stepper.optimiser, "scaler": stepper.scaler}
-    best, history = _resume(parts, checkpoint)
+    learner, schedule, steps, device = stepper.learner, stepper.schedule, stepper.steps, stepper.device
+    best, history = _resume(stepper, checkpoint)
     save_after = time.monotonic() + CHECKPOINT_SECONDS
-    progress = tqdm(total=schedule.epochs * steps, initial=len(history) * steps, unit="step", leave=False, delay=2)
-    with progress, torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    with cudnn_settings(exact=not learner.mixed, benchmark=True):
         for epoch in range(len(history), schedule.epochs):
             torch.manual_seed(seed_of(seed, epoch, "dropout"))
-            task.train()
+            learner.train()
             totals: dict[str, Any] = {}
             for step, batch in enumerate(train.batches(seed_of(seed, epoch), device), epoch * steps):
                 for name, term in stepper(batch, step).items():
                     totals[name] = totals.get(name, 0) + term.detach()
-                if report:
-                    report(Progress(step + 1, schedule.epochs * steps, history))
+                report(Progress(step + 1, schedule.epochs * steps, history))
             row = {name: total.item() / steps for name, total in totals.items()}
             # An epoch's last step can ruin the weights after its loss was taken.
-            largest = nn.utils.get_total_norm(task.parameters(), math.inf).item()
+            largest = nn.utils.get_total_norm(learner.parameters(), math.inf).item()
             if healthy := all(map(math.isfinite, [*row.values(), largest])):
-                with torch.no_grad(), mixed_precision(device, task.mixed):
-                    figure = task.eval().figure(val.batches(seed_of(seed, "validation"), device))
+                with torch.no_grad(), arithmetic(device, learner.mixed):
+                    figure = learner.eval().validate(val.batches(seed_of(seed, "validation"), device))
             if not (healthy and math.isfinite(figure)):
                 raise FloatingPointError(
                     f"The loss diverged in epoch {epoch + 1}. Lower `rate` (now {schedule.rate:g}) or set `mixed` to "
@@ -154,11 +166,11 @@ def fit(
                 )
             # Of equal epochs the later wins: a small validation set is often all right long before training ends.
             if all(figure >= earlier["validation"] for earlier in history):
-                best = {name: value.detach().clone() for name, value in task.network.state_dict().items()}
+                best = {name: value.detach().clone() for name, value in learner.network.state_dict().items()}
             history.append({"epoch": epoch + 1, **row, "validation": figure})
-            progress.set_postfix(validation=f"{figure:.3f}", refresh=False)
+            report(Progress((epoch + 1) * steps, schedule.epochs * steps, history))
             if (now := time.monotonic()) >= save_after and epoch + 1 < schedule.epochs:
-                state = {name: part.state_dict() for name, part in parts.items()}
+                state = {name: getattr(stepper, name).state_dict() for name in ("learner", "optimiser", "scaler")}
                 _save(state | {"best": best, "history": history}, checkpoint)
                 # A large model on a slow disk spends at most a twentieth of its time saving.
                 save_after = now + CHECKPOINT_SECONDS * max(1, 2 * (time.monotonic() - now))
@@ -172,12 +184,20 @@ def _save(state: dict[str, Any], checkpoint: Path) -> None:
         file.writelines([content.getbuffer(), xxhash.xxh3_128_digest(content.getbuffer())])
 
 
-def _resume(parts: dict[str, Any], checkpoint: Path) -> tuple[dict[str, Tensor], list[dict[str, float]]]:
+def _resume(stepper: Stepper, checkpoint: Path) -> tuple[dict[str, Tensor], History]:
     """A damaged checkpoint is as good as none: training from the start leads to the same result."""
     content = checkpoint.read_bytes() if checkpoint.exists() else b""
     if xxhash.xxh3_128_digest(content[:-16]) != content[-16:]:
         return {}, []
     state = torch.load(io.BytesIO(content[:-16]), map_location="cpu", weights_only=True)
-    for name, part in parts.items():
-        part.load_state_dict(state[name])
+    if "learner" not in state:  # an unfinished run of version 0.1
+        return {}, []
+    stepper.learner.load_state_dict(state["learner"])
+    stepper.optimiser.load_state_dict(state["optimiser"])
+    # The checkpoint may come from other hardware, with another layout in memory and with no loss scale.
+    for weight, moments in stepper.optimiser.state.items():
+        for name in ("exp_avg", "exp_avg_sq"):
+            moments[name] = torch.empty_like(weight).copy_(moments[name])
+    if state["scaler"]:
+        stepper.scaler.load_state_dict(state["scaler"])
     return state["best"], state["history"]

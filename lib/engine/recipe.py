@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, lru_cache
 from numbers import Integral, Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from lib.data.views import VIEW_VERSION, chain_keys, derive, distinct_chains, photo_names
 from lib.engine.weights import PRETRAINED, weights_file
+from lib.system.hints import require_known
 from lib.system.keys import fields_of, file_key, key_of, text_key
-
-if TYPE_CHECKING:
-    from lib.engine.objective import Objective
 
 RESULT_VERSION = 1  # rises when the same recipe would train to another result
 
@@ -51,7 +49,7 @@ class Data:
         identities = ["\0".join(fact) for fact in zip(*facts, strict=True)]
         # Sorted by content, so that moving or renaming photos changes neither the key nor the batches.
         order = sorted(range(len(rows)), key=identities.__getitem__)
-        self.rows = rows.iloc[order].reset_index(drop=True)
+        self.rows = rows.assign(row=rows.index).iloc[order].reset_index(drop=True)  # `row` is its index in the view
         self.classes = tuple(classes)
         self.key = text_key("\n".join([*self.classes, *sorted(identities)]))
 
@@ -157,7 +155,7 @@ class Recipe:
     data: Data
     pixels: Pixels
     model: Model
-    objective: "Objective"
+    objective: Any  # a Method: see lib/training/__init__.py
     schedule: Schedule
     seed: int
 
@@ -174,8 +172,7 @@ class Recipe:
             known += (names := list(fields_of(whole[part])))
             if own := {name: settings.pop(name) for name in names if name in settings}:
                 whole[part] = replace(whole[part], **own)
-        if settings:
-            raise ValueError(f"A recipe has no setting {next(iter(settings))!r}. It has: {', '.join(known)}.")
+        require_known(settings, known, "A recipe has no setting")
         return Recipe(**whole)
 
     @cached_property
@@ -193,3 +190,6 @@ def _recipes_in(value: Any) -> Iterator[Recipe]:
     elif isinstance(value, tuple) or is_dataclass(value):
         for item in value if isinstance(value, tuple) else fields_of(value).values():
             yield from _recipes_in(item)
+
+
+SETTINGS = [field.name for part in (Pixels, Model, Schedule) for field in fields(part)]

@@ -1,12 +1,15 @@
 """Runs on disk. A finished run is a folder named by its key, which appears whole or not at all."""
 
 import json
+import math
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +20,16 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from lib.data.views import NetworkStep
-from lib.engine.loop import Progress, fit
+from lib.engine.loader import Side
+from lib.engine.loop import Progress, Stepper, train_loop
+from lib.engine.method import Learner
 from lib.engine.recipe import Recipe
+from lib.models.arithmetic import half_type
 from lib.system.keys import describe, file_key, seed_of
 from lib.system.workspace import Workspace
 
 RUN_FORMAT = 1
+LOG_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ def trained_network(recipe: Recipe, workspace: Workspace) -> nn.Module:
     with torch.random.fork_rng(devices=[]):  # loading a teacher must not shift its student's random start
         network = recipe.objective.network(recipe)
     network.load_state_dict(stored_run(recipe, workspace).weights())
-    return network.to(workspace.device).eval()
+    return network.to(workspace.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
 @dataclass(frozen=True)
@@ -82,9 +89,33 @@ class RunStep(NetworkStep):
 
     recipe: Recipe
 
-    def weights_key(self, workspace: Workspace) -> str:
+    def variant(self, workspace: Workspace) -> Any:
         # On a GPU, or in another store, one recipe trains to other weights.
-        return stored_run(self.recipe, workspace).record["weights_checksum"]
+        checksum = stored_run(self.recipe, workspace).record["weights_checksum"]
+        return checksum, str(half_type(workspace.device, self.recipe.objective.mixed(self.recipe)))
+
+
+def reporting(
+    recipe: Recipe, workspace: Workspace, report: Callable[[Progress], None] | None
+) -> Callable[[Progress], None]:
+    """With the `tensorboard` extra, a run that lasts a minute also logs each epoch below `runs/tensorboard`."""
+    due, logged = time.monotonic() + LOG_SECONDS if find_spec("tensorboard") else math.inf, 0
+
+    def each_step(progress: Progress) -> None:
+        nonlocal logged
+        if len(progress.history) > logged and time.monotonic() >= due:
+            from torch.utils.tensorboard import SummaryWriter
+
+            name = re.sub(r"[^\w.=-]+", "_", f"{recipe} {recipe.key[:8]}")
+            with SummaryWriter(str(workspace.runs / "tensorboard" / name)) as writer:
+                for row in progress.history[logged:]:
+                    for term in list(row)[1:]:
+                        writer.add_scalar(term, row[term], row["epoch"])
+            logged = len(progress.history)
+        if report:
+            report(progress)
+
+    return each_step
 
 
 def train_one(recipe: Recipe, workspace: Workspace, report: Callable[[Progress], None] | None = None) -> None:
@@ -99,10 +130,12 @@ def train_one(recipe: Recipe, workspace: Workspace, report: Callable[[Progress],
             torn.unlink()
         try:
             with torch.random.fork_rng(devices=[]):
-                feeds = recipe.objective.feeds(recipe, workspace)
+                train, val = (recipe.objective.batches(Side(recipe, workspace, training)) for training in (True, False))
                 torch.manual_seed(seed_of(recipe.seed, "start"))
-                task = recipe.objective.task(recipe, workspace)
-                weights, history = fit(task, *feeds, recipe.schedule, recipe.seed, workspace.device, checkpoint, report)
+                stepper = Stepper(Learner(recipe, workspace), recipe.schedule, len(train), workspace.device)
+                weights, history = train_loop(
+                    stepper, train, val, recipe.seed, checkpoint, reporting(recipe, workspace, report)
+                )
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it
                 raise

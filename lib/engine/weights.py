@@ -33,20 +33,25 @@ def weights_file(backbone: str, weights: str) -> Path | None:
         names = set(safe_open(path, "pt").keys())
     except SafetensorError as error:
         raise ValueError(f"The weights file {path} is damaged ({error}). Copy it again.") from error
-    # Without a head timm loads leniently, and leaves at random whatever the file lacks.
-    if absent := [name for name in _parameter_names(backbone) if name not in names]:
-        raise ValueError(
-            f"{path} lacks {len(absent)} of {backbone}'s weights, such as {absent[0]}. "
-            "Set `backbone` to the model that it was saved from."
-        )
+    # Without a head timm loads leniently: it leaves at random what the file lacks, and ignores what it has in excess.
+    needed, possible = _weight_names(backbone)
+    advice = "Set `backbone` to the model that it was saved from."
+    if absent := [name for name in needed if name not in names]:
+        raise ValueError(f"{path} lacks {len(absent)} of {backbone}'s weights, such as {absent[0]}. {advice}")
+    tops = {name.partition(".")[0] for name in needed}
+    if excess := sorted(name for name in names - possible if name.partition(".")[0] in tops):
+        raise ValueError(f"{path} has {len(excess)} weights that {backbone} has not, such as {excess[0]}. {advice}")
     return path
 
 
 @cache
-def _parameter_names(backbone: str) -> list[str]:
+def _weight_names(backbone: str) -> tuple[list[str], set[str]]:
+    """The parameters without a head, and all that a file of this model may hold."""
     with torch.device("meta"):
-        model = alexnet() if backbone == "alexnet" else timm.create_model(backbone, num_classes=0)
-    return [name for name, _ in model.named_parameters()]
+        bare, whole = (
+            alexnet() if backbone == "alexnet" else timm.create_model(backbone, num_classes=n) for n in (0, 2)
+        )
+    return [name for name, _ in bare.named_parameters()], {*whole.state_dict(), *dict(whole.named_buffers())}
 
 
 @cache

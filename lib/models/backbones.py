@@ -106,15 +106,17 @@ def cut(layers: Layers, tuned: int | None) -> tuple[Layers, Layers]:
     blocks = [name for name in names if name.startswith(("block", "layer", "conv", "fc"))]
     if tuned and tuned > len(blocks):
         raise ValueError(f"This backbone comes apart into {len(blocks)} blocks, so `tuned` cannot be {tuned}.")
-    at = 0 if tuned is None else names.index(blocks[-tuned]) if tuned else len(names)
-    return {name: layers[name] for name in names[:at]}, {name: layers[name] for name in names[at:]}
+    return _cut_at(layers, 0 if tuned is None else names.index(blocks[-tuned]) if tuned else len(names))
 
 
-def up_to(layers: Layers, last: str) -> Layers:
-    names = list(layers)
-    if last not in names:
+def split_after(layers: Layers, last: str) -> tuple[Layers, Layers]:
+    if last not in (names := list(layers)):
         raise ValueError(f"This backbone has no layer {last!r}. Choose from: {', '.join(names[1:])}.")
-    return {name: layers[name] for name in names[: names.index(last) + 1]}
+    return _cut_at(layers, names.index(last) + 1)
+
+
+def _cut_at(layers: Layers, at: int) -> tuple[Layers, Layers]:
+    return dict(list(layers.items())[:at]), dict(list(layers.items())[at:])
 
 
 def _timm_model(name: str, size: tuple[int, int], weights: Path | None, drop_path: float) -> Any:

@@ -47,11 +47,11 @@ class Classifier(nn.Module):
     """
 
     def __init__(
-        self, layers: Layers, width: int, classes: int, *, standardise: bool, hidden: int = 0, code_width: int = 0
+        self, layers: Layers, width: int, classes: int, *, standardise: bool, hidden: int = 0, extra_width: int = 0
     ) -> None:
         super().__init__()
         top = {name: layers[name] for name in ("fc6", "fc7") if name in layers}
-        self.front: nn.Module = nn.Identity()
+        self.front = nn.Sequential()  # a hallucination network that trains with the rest
         self.backbone = nn.Sequential(OrderedDict((name, layer) for name, layer in layers.items() if name not in top))
         self.standardise = Standardise(width) if standardise and not top else nn.Identity()
         if hidden and not top:
@@ -59,22 +59,22 @@ class Classifier(nn.Module):
         self.fc6, self.fc7 = top.get("fc6", nn.Identity()), top.get("fc7", nn.Identity())
         self.head = Head(width, classes)
         self.box_code = None
-        if code_width:
+        if extra_width:
             first = next(layer for layer in (*self.fc6.modules(), self.head) if isinstance(layer, nn.Linear))
-            self.box_code = nn.Linear(code_width, first.in_features, bias=False)
+            self.box_code = nn.Linear(extra_width, first.in_features, bias=False)
             nn.init.zeros_(self.box_code.weight)
 
     def pooled(self, inputs: Tensor) -> Tensor:
         return self.backbone(self.front(inputs if inputs.dtype == torch.uint8 else inputs.float()))
 
-    def embed(self, inputs: Tensor, code: Tensor | None = None) -> Tensor:
+    def embed(self, inputs: Tensor, extra: Tensor | None = None) -> Tensor:
         """The features at fc6."""
         pooled = self.standardise(self.pooled(inputs))
-        return self.fc6(pooled if self.box_code is None else pooled + self.box_code(code))
+        return self.fc6(pooled if self.box_code is None else pooled + self.box_code(extra))
 
-    def features(self, inputs: Tensor, code: Tensor | None = None) -> Tensor:
+    def features(self, inputs: Tensor, extra: Tensor | None = None) -> Tensor:
         """What the head reads."""
-        return self.fc7(self.embed(inputs, code)).float()
+        return self.fc7(self.embed(inputs, extra)).float()
 
-    def forward(self, inputs: Tensor, code: Tensor | None = None) -> Tensor:
-        return self.head(self.features(inputs, code))
+    def forward(self, inputs: Tensor, extra: Tensor | None = None) -> Tensor:
+        return self.head(self.features(inputs, extra))

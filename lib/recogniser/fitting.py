@@ -1,44 +1,39 @@
-"""From a source, or from any finished run, to a recogniser with a threshold."""
+"""From a source, or from any finished run, to a recogniser."""
 
-from collections.abc import Mapping
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor
-from torch.nn.functional import normalize
 
-from lib.data.catalog import load_catalog
+from lib.data.class_map import propose_class_map
 from lib.data.detect import crop_to_vehicles
-from lib.data.sides import VALIDATION_SHARE, by_camera
-from lib.data.splits import Split, inner_fold, split_catalog
-from lib.data.steps import Degrade, Resize
-from lib.data.views import arrays, chains_of, derive, distinct_chains, with_chains
-from lib.engine.classification import Classification, outputs
-from lib.engine.inputs import starting_layers
-from lib.engine.loader import in_order
+from lib.data.domains import in_domain, paired_sources, with_web
+from lib.data.notices import notify
+from lib.data.splits import Split, fitting_split, inner_fold
 from lib.engine.recipe import Data, Recipe
-from lib.engine.store import stored_run
-from lib.metrics import accuracy, false_accepts, threshold_keeping
-from lib.recogniser.model import MAHALANOBIS, MSP, Card, Recogniser, require_unused
-from lib.scores import Gaussians
-from lib.system.devices import inference_batch, pick_device
-from lib.system.files import cache_home
+from lib.metrics import threshold_keeping
+from lib.recogniser.assembling import FOLDS, Examiner, assembled
+from lib.recogniser.card import MAHALANOBIS, MSP
+from lib.recogniser.looking import Source, fitting_workspace, rows_of, widths_of
+from lib.recogniser.model import Recogniser, require_unused
+from lib.recogniser.promises import Check, promise
+from lib.system.devices import pick_device
 from lib.system.workspace import Workspace
 from lib.training.dispatch import train
-from lib.training.hallucinating import Hallucinate, trained_hallucinator
-from lib.training.joint import Joint
-from lib.training.presets import preset_name, recogniser_recipe
+from lib.training.presets import SMALL_BELOW, preset_name, recogniser_recipes
 
-CLOSE = 0.25  # of the scores' deviation; 16-bit arithmetic moves a score by a few hundredths of it
+CHECKED_WIDTHS = (32, 48, 72, 108, SMALL_BELOW)
 
 
 def fit(
-    source: str | Path,
-    out: str | Path,
+    source: Source,
+    out: str | Path | None = None,
     *,
+    web: Source | None = None,
+    small: bool = False,
+    sharp_only: bool = False,
     preset: str = "auto",
     keep: float = 0.95,
     seed: int = 0,
@@ -49,140 +44,105 @@ def fit(
     detector: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Recogniser:
-    """Train on `source` and save to the folder `out`. The threshold keeps the share `keep` of validation photos."""
-    require_unused(Path(out).expanduser())
+    """Train on `source` and save to the folder `out`. The threshold keeps the share `keep` of known cars at each size.
+
+    `web` adds web photos of a camera's classes. `small` distils into a quicker backbone. `sharp_only` saves the time
+    of training for small photos.
+    """
+    if out:
+        require_unused(out)
     threshold_keeping([0], keep)  # a bad share is refused now, not after training
-    workspace = Workspace(cache_home() / "fitting", pick_device(device))
-    preset = preset_name(preset, workspace.device)
-    catalog = load_catalog(source, level=level, track_pattern=track_pattern, camera_pattern=camera_pattern)
+    workspace, preset = fitting_workspace(pick_device(device)), preset_name(preset)
+    catalog = rows_of(source, workspace.device, level=level, track_pattern=track_pattern, camera_pattern=camera_pattern)
     classes = set(catalog["label"])
-    if detector:
-        catalog = crop_to_vehicles(catalog, detector, workspace.device)
-    split, apart_by = _honest_split(catalog, seed, cameras_wanted=bool(camera_pattern))
+    catalog = catalog if web is None else _with_partners(catalog, rows_of(web, workspace.device))
+    catalog = crop_to_vehicles(catalog, detector, workspace.device) if detector else catalog
+    split, apart_by = _split(catalog, seed, bool(camera_pattern))
+    score = MSP if preset == "paper" else MAHALANOBIS
 
-    def recogniser_of(photos: Split) -> tuple[Recogniser, Recipe]:
-        recipe = recogniser_recipe(preset, Data(photos.rows, photos.known), seed, overrides or {})
-        return from_run(recipe, workspace, MSP if preset == "paper" else MAHALANOBIS, keep), recipe
+    def recipes(photos: Split, roles: Sequence[str], rehearsal: bool = False) -> list[Recipe]:
+        found = recogniser_recipes(preset, Data(photos.rows, photos.known), seed, overrides or {}, small, rehearsal)
+        return [found[role] for role in roles]
 
-    recogniser, _ = recogniser_of(split)
-    recogniser.card.left_out = sorted(classes - set(split.known))
-    recogniser.card.expected["kept_apart_by"] = apart_by
+    def examined(roles: Sequence[str]) -> tuple[Recogniser, dict[int, Check], Sequence[str]]:
+        own = recipes(split, roles)
+        recogniser, rows = assembled(own, workspace, score), own[0].data.val
+        # Rows that share a camera or a vehicle must not help to judge one another.
+        folds = pd.factorize(rows["camera" if split.how == "camera" else "group"])[0] % FOLDS
+        return (
+            recogniser,
+            Examiner(recogniser, own, rows, workspace, torch.tensor(folds)).checks(CHECKED_WIDTHS, True),
+            roles,
+        )
+
+    candidates = _candidates(split, workspace, small, sharp_only or score == MSP)
     try:
-        fold = inner_fold(split, seed)
+        fold, no_estimate = inner_fold(split, seed), ""
     except ValueError as error:
-        recogniser.card.expected["no_estimate"] = str(error)
-    else:
-        # The model knows every class, so only a second one can meet unknowns.
-        _, scores, labels = _decisions(*recogniser_of(fold), fold.test, workspace)
-        del recogniser.card.expected["no_estimate"]
-        recogniser.card.expected |= {
-            "unknowns_let_through": false_accepts(scores[labels >= 0], scores[labels < 0], keep),
-            "held_out_photos": int((labels < 0).sum()),
-            "held_out_classes": fold.test["label"].nunique() - len(fold.known),
-        }
-    recogniser.save(out)
+        fold, no_estimate = None, str(error)
+    if fold and len(candidates) == 1:  # in one call, so that the time left is known from the start
+        train([*recipes(split, candidates[0]), *recipes(fold, candidates[0], True)], workspace)
+    recogniser, checks, roles = max(map(examined, candidates), key=lambda found: found[1][max(found[1])].accuracy)
+    rehearsals, facts = {}, {"no_estimate": no_estimate}
+    if fold:
+        second = recipes(fold, roles, True)
+        rehearsals = Examiner(assembled(second, workspace, score), second, fold.test, workspace).checks(
+            CHECKED_WIDTHS, False
+        )
+        unknown = fold.test["label"][~fold.test["label"].isin(fold.known)]
+        facts = {"held_out_photos": len(unknown), "held_out_classes": unknown.nunique()}
+    recogniser.card.left_out = sorted(classes - set(split.known))
+    _expect(recogniser, split.train, checks, rehearsals, keep, facts | {"kept_apart_by": apart_by})
+    if out:
+        recogniser.save(out)
     return recogniser
-
-
-def _honest_split(catalog: pd.DataFrame, seed: int, cameras_wanted: bool) -> tuple[Split, str]:
-    """Train and validation. A published test set stays unseen, so that its owner can still test on it."""
-    if catalog["split"].eq("train").any():
-        held = catalog["split"] == "test"
-        catalog = catalog[~catalog["group"].isin(catalog.loc[held, "group"])]
-    how, apart_by = "random", "track" if catalog["track"].ne("").any() else "picture"
-    if catalog["split"].eq("val").any() and catalog["split"].eq("train").any():
-        how, apart_by = "published", "the source's own split"
-    elif cameras_wanted or (catalog["camera"].ne("").all() and catalog["camera"].nunique() > 1):
-        sides = pd.Series(by_camera(catalog, VALIDATION_SHARE, "val", seed), catalog.index)
-        # A class that the cameras of only one side saw is still learned, and is divided as if it had no cameras.
-        one_sided = sides.where(sides != "").groupby(catalog["label"]).transform("nunique") < 2
-        catalog = catalog.assign(split=sides.mask(one_sided, "train"))[one_sided | (sides != "")]
-        count = catalog["label"][one_sided].nunique()
-        exception = f" (by {apart_by} for {count} of the classes, which too few cameras saw)"
-        how, apart_by = "published", "camera" + exception * bool(count)
-    return split_catalog(catalog, seed, how=how, known=1.0, test_share=0), apart_by
 
 
 def from_run(recipe: Recipe, workspace: Workspace, score: str = MAHALANOBIS, keep: float = 0.95) -> Recogniser:
     """A classifier's recipe, trained if need be, with its frozen trunk and any hallucination network before it."""
-    if score not in (MAHALANOBIS, MSP):
-        raise ValueError(f"A recogniser scores by {MAHALANOBIS} or {MSP}, not {score!r}.")
-    enlarger = _hallucination_stage(recipe)
-    train([recipe], workspace)
-    hallucinator = trained_hallucinator(enlarger, workspace) if enlarger else None
-    model, pixels, data = recipe.model, recipe.pixels, recipe.data
-    settings = hallucinator.settings if hallucinator else None
-    card = Card(
-        list(data.classes),
-        model.backbone,
-        list(pixels.size),
-        pixels.framing,
-        model.tuned,
-        model.hidden,
-        model.standardised,
-        settings,
-        score,
-    )
-    network = card.network(starting_layers(model, pixels.size))
-    state = network.state_dict()
-    for name, value in stored_run(recipe, workspace).weights().items():
-        if name.startswith("backbone.trunk."):
-            state[name.removeprefix("backbone.")] = value
-        elif not name.startswith("front."):  # a jointly trained hallucination network
-            state[f"classifier.{name}"] = value
-    network.load_state_dict(state)
-    network.hallucinator = hallucinator
-    if score == MAHALANOBIS:
-        seen = outputs(recipe, data.train, workspace)
-        network.gaussians = Gaussians.fit(normalize(seen.features), seen.labels, len(data.classes))
-    recogniser = Recogniser(card, network, workspace.device)
-    predictions, scores, labels = _decisions(recogniser, recipe, data.val, workspace)
-    # The run's features may be 16-bit. Where that could cross the threshold, the recogniser scores the photo itself.
-    close = (scores - threshold_keeping(scores, keep)).abs() <= CLOSE * scores.std(correction=0)
-    scores[close] = _own_scores(recogniser, data.val[close.numpy()], workspace)
-    # A hair lower, or the validation photo that sets it could fall below it by rounding alone.
-    card.threshold = threshold_keeping(scores, keep) - 1e-3 * float(scores.std(correction=0))
-    card.expected = {
-        "validation_photos": len(labels),
-        "kept_apart_by": "the run's own split",
-        "cropped": bool(data.train["box"].notna().any()),
-        "accuracy": accuracy(labels, predictions),
-        "knowns_kept": float((scores >= card.threshold).double().mean()),
-        "no_estimate": "no classes were held out.",
-    }
+    recogniser = assembled([recipe], workspace, score)
+    checks = Examiner(recogniser, [recipe], recipe.data.val, workspace).checks((), exact=True)
+    facts = {"kept_apart_by": "the run's own split", "no_estimate": "no classes were held out."}
+    _expect(recogniser, recipe.data.train, checks, {}, keep, facts)
     return recogniser
 
 
-@torch.no_grad()
-def _decisions(
-    recogniser: Recogniser, recipe: Recipe, rows: pd.DataFrame, workspace: Workspace
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Predictions, scores and labels, from the run's cached features."""
-    seen = outputs(recipe, rows, workspace)
-    probabilities, scores = recogniser.network.decide(seen.features.to(workspace.device))
-    return probabilities.argmax(1).cpu(), scores.cpu(), seen.labels
+def _expect(
+    recogniser: Recogniser,
+    seen: pd.DataFrame,
+    checks: dict[int, Check],
+    rehearsals: dict[int, Check],
+    keep: float,
+    facts: dict,
+) -> None:
+    facts = facts | {"validation_photos": len(checks[max(checks)].labels), "cropped": bool(seen["box"].notna().any())}
+    recogniser.card.expected = facts | promise(recogniser, checks, rehearsals, keep)
 
 
-def _own_scores(recogniser: Recogniser, rows: pd.DataFrame, workspace: Workspace) -> Tensor:
-    before = [tuple(takewhile(lambda step: not isinstance(step, Hallucinate), chain)) for chain in chains_of(rows)]
-    framed = arrays(derive(with_chains(rows, before), recogniser.frame), workspace)
-    return torch.cat(
-        [recogniser.look(framed.stack(at))[1] for at in in_order(len(rows), inference_batch(workspace.device))]
-    )
+def _with_partners(camera: pd.DataFrame, web: pd.DataFrame) -> pd.DataFrame:
+    partners = propose_class_map(camera, web)
+    if not any(partners.values()):
+        raise ValueError("No class of the camera has web photos. Give the classes the same names in both sources.")
+    notify("Classes with no web photos under their name", (name for name, partner in partners.items() if not partner))
+    return paired_sources(camera, web, partners)
 
 
-def _hallucination_stage(recipe: Recipe) -> Recipe | None:
-    """The validation photos show what must be done to a new photo, apart from what only simulates a camera."""
-    steps = [step for chain in distinct_chains(recipe.data.val).values() for step in chain]
-    plain = all(isinstance(step, Degrade | Resize | Hallucinate) for step in steps)
-    if not isinstance(recipe.objective, Classification) or recipe.objective.code_width or not plain:
-        raise ValueError(
-            "Only a classifier of whole photos can be saved as a recogniser: a new photo has no 3D box or marked "
-            "parts, and a hallucination stage is saved with the classifier behind it."
-        )
-    if isinstance(recipe.objective, Joint):
-        return recipe
-    stage = next((step.recipe for step in steps if isinstance(step, Hallucinate)), None)
-    if stage and (stage.pixels.size != recipe.pixels.size or recipe.pixels.framing != "stretch"):
-        raise ValueError("A saved classifier reads its hallucination stage's output as it is: same `size`, stretched.")
-    return stage
+def _split(catalog: pd.DataFrame, seed: int, cameras_wanted: bool) -> tuple[Split, str]:
+    """Where cameras saw every class, their photos alone validate, and all web photos train."""
+    cameras, web = in_domain(catalog, "surveillance"), in_domain(catalog, "web")
+    if web.empty or not web["label"].isin(cameras["label"]).all():
+        return fitting_split(catalog, seed, cameras_wanted)
+    split, apart_by = fitting_split(cameras, seed, cameras_wanted)
+    web = web[~web["group"].isin(cameras["group"][cameras["split"] == "test"])]
+    return with_web(split, web), f"{apart_by}, all from the camera"
+
+
+def _candidates(split: Split, workspace: Workspace, small: bool, sharp_only: bool) -> list[tuple[str, ...]]:
+    """The sets of experts to choose from."""
+    if small or sharp_only:
+        return [("student",) if small else ("teacher",)]
+    if widths_of(split.val, workspace).median() >= SMALL_BELOW:
+        return [("teacher", "student")]
+    # The photos are small already. With wide ones beside them to learn from, the student may be the better.
+    has_wide = (widths_of(split.train, workspace) >= SMALL_BELOW).double().mean() > 0.1
+    return [("teacher",), ("student",)] if has_wide else [("teacher",)]

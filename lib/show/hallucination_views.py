@@ -8,7 +8,9 @@ import torch
 from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
+from lib.data.views import Arrays
 from lib.show.explorer import Explorer
 from lib.show.plots import panels
 from lib.show.sheets import Section, Tile, picture, sheet
@@ -30,18 +32,37 @@ def _difference(photo: Tensor, reference: Tensor) -> Tensor:
     return (128 + GAIN * (photo.int() - reference.int())).clamp(0, 255).byte()
 
 
-def _aspect(variants: Mapping[str, Tensor]) -> float:
-    return variants["bicubic"].shape[2] / variants["bicubic"].shape[3]
+def _aspect(variants: Mapping[str, Arrays]) -> float:
+    return variants["bicubic"][0].shape[1] / variants["bicubic"][0].shape[2]
 
 
-def side_by_side(variants: Mapping[str, Tensor], count: int = 4) -> Image.Image:
-    """Figure 2: a row a photo, a column a variant."""
-    rows = range(min(count, len(variants["bicubic"])))
-    tiles = [Tile(_zoomed(photos[at], 1), name) for at in rows for name, photos in variants.items()]
-    return sheet([("", tiles)], len(variants), _aspect(variants))
+def side_by_side(variants: Mapping[str, Arrays], positions: Sequence[int], titles: Sequence[str]) -> Image.Image:
+    """Figure 2: a row for each photo of `positions` under its title, and a column a variant."""
+    sections = [
+        (title, [Tile(_zoomed(photos[at], 1), name) for name, photos in variants.items()])
+        for at, title in zip(positions, titles, strict=True)
+    ]
+    return sheet(sections, len(variants), _aspect(variants))
 
 
-def variant_explorer(variants: Mapping[str, Tensor], labels: Sequence[str]) -> Explorer:
+def most_invented(variants: Mapping[str, Arrays], name: str) -> tuple[int, float, float]:
+    """The photo, and the place in it, where the fine detail of `name` is most wrong beside the bicubic picture's."""
+    grey = [variants[each].stack().float().mean(1, keepdim=True) for each in (name, "bicubic", "original")]
+    ours, plain, true = (each - avg_pool2d(each, 7, 1, 3, count_include_pad=False) for each in grey)
+    harm = avg_pool2d((ours - true).square() - (plain - true).square(), ours.shape[2] // 5, 1)[:, 0]
+    at, y, x = (int(index) for index in torch.unravel_index(harm.argmax(), harm.shape))
+    return at, x / (harm.shape[2] - 1), y / (harm.shape[1] - 1)
+
+
+def close_up(variants: Mapping[str, Arrays], at: int, x: float, y: float, title: str) -> Image.Image:
+    sections: list[Section] = [
+        (heading, [Tile(_zoomed(photos[at], zoom, x, y), name) for name, photos in variants.items()])
+        for heading, zoom in ((title, 1), ("Enlarged three times", 3))
+    ]
+    return sheet(sections, len(variants), _aspect(variants))
+
+
+def variant_explorer(variants: Mapping[str, Arrays], labels: Sequence[str]) -> Explorer:
     """`variants` holds the same photos under several names, among them "input" and "bicubic"."""
 
     def draw(photo: int, variant: str, zoom: float, across: float) -> Image.Image:
@@ -62,20 +83,6 @@ def variant_explorer(variants: Mapping[str, Tensor], labels: Sequence[str]) -> E
         zoom=widgets.SelectionSlider(options=[2, 3, 4, 6], value=3),
         across=widgets.FloatSlider(0.5, min=0, max=1, step=0.1),
     )
-
-
-def loss_curves(histories: Mapping[str, pd.DataFrame]) -> Figure:
-    """A panel for each loss term, and in it a line for each run that has the term."""
-    terms = list(dict.fromkeys(name for history in histories.values() for name in history.columns[1:-1]))
-    figure, axes = panels(len(terms), 3)
-    for axis, term in zip(axes, terms, strict=True):
-        for number, (name, history) in enumerate(histories.items()):
-            if term in history and history[term].any():
-                axis.plot(history["epoch"], history[term], "o-", color=f"C{number}", label=name)
-        axis.set(title=term, xlabel="epoch")
-        axis.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        axis.legend()
-    return figure
 
 
 def domain_scatter(web: Tensor, variants: Mapping[str, Tensor]) -> Figure:

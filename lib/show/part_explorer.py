@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
-import matplotlib
 import pandas as pd
 import torch
 from PIL import Image, ImageDraw
@@ -18,21 +17,18 @@ from lib.data.views import arrays
 from lib.engine.inputs import Trunk
 from lib.parts import part_box, peaks, rank_channels
 from lib.show.explorer import Explorer, photo_upload
-from lib.show.sheets import Section, Thumbnails, Tile, picture, sheet
+from lib.show.sheets import Section, Thumbnails, Tile, picture, sheet, with_heat
 from lib.system.workspace import Workspace
 from lib.training.locating import PartChoice
 
 ROW = 8
 PAGE = 2 * ROW
-HEAT = matplotlib.colormaps["inferno"]
 
 
 def marked(photo: Image.Image, heat: Tensor, share: float) -> Image.Image:
     """The photo under one channel's heat map, with its peak and its box."""
     photo = photo.resize((160, max(1, round(160 * photo.height / photo.width))), Image.Resampling.BILINEAR)
-    levels = (heat.float().clamp_min(0) / heat.max().float().clamp_min(1e-6)).numpy()
-    colours = Image.fromarray(HEAT(levels, bytes=True)[..., :3]).resize(photo.size, Image.Resampling.BILINEAR)
-    image, peak = Image.blend(photo, colours, 0.45), peaks(heat[None, None])[0, 0]
+    image, peak = with_heat(photo, heat), peaks(heat[None, None])[0, 0]
     draw, (left, top, right, bottom) = ImageDraw.Draw(image), part_box(peak, *image.size, share)
     draw.rectangle((left, top, right - 1, bottom - 1), outline="#00e5ff", width=2)
     draw.circle((float(peak[0]) * image.width, float(peak[1]) * image.height), 3, "#00e5ff")

@@ -65,6 +65,32 @@ def lines(curves: Mapping[str, Mapping[str, tuple[Any, Any]]], xlabel: str, ylab
     return figure
 
 
+def trend(table: pd.DataFrame, x: str, metric: str) -> Figure:
+    """A difference and its interval over a quantity that grows by factors."""
+    figure, (axis,) = panels(1, 3.4)
+    axis.axhline(0, color="0.3", linestyle="--")
+    axis.errorbar(table[x], table[metric], errors(table, metric), fmt="o-")
+    axis.set(xscale="log", xlabel=heading(x), ylabel=f"{heading(metric)} (points)")
+    axis.set_xticks(table[x], [f"{value:,}" for value in table[x]])
+    axis.minorticks_off()
+    return figure
+
+
+def learning_curves(histories: Mapping[Any, pd.DataFrame]) -> Figure:
+    """A panel for each loss term and for the validation figure, and in it a line for each run that has it."""
+    terms = [*dict.fromkeys(name for history in histories.values() for name in history.columns[1:-1]), "validation"]
+    figure, axes = panels(len(terms), 3)
+    for axis, term in zip(axes, terms, strict=True):
+        for number, (name, history) in enumerate(histories.items()):
+            if term in history and history[term].any():
+                axis.plot(history["epoch"], history[term], ".-", color=f"C{number}", label=label(name))
+        axis.set(title=term, xlabel="epoch")
+        axis.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    named = {name: line for axis in axes for line, name in zip(*axis.get_legend_handles_labels(), strict=True)}
+    figure.legend(named.values(), named, loc="outside right center")
+    return figure
+
+
 def class_counts(catalog: pd.DataFrame) -> Figure:
     figure, (sizes, widths) = panels(2, 3.2)
     classes = catalog["label"].value_counts().index

@@ -1,9 +1,13 @@
 """What a notebook shows is also saved, in `<out>/<notebook>/`, and listed in its `study.json` for the report."""
 
 import html
+import inspect
 import io
 import json
+import sys
 import textwrap
+from collections.abc import Callable
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,17 +15,20 @@ from typing import Any
 import pandas as pd
 import yaml
 from filelock import FileLock
-from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lib import __version__
+from lib.engine.recipe import Recipe
 from lib.intervals import Interval, verdict
+from lib.show.networks import network_table
 from lib.show.sheets import as_jpeg, bar_list, stacked
 from lib.show.tables import as_csv, as_html, as_latex, readable, signed
-from lib.system.files import atomic, is_dry_run, notebook_file
+from lib.system.files import atomic, is_dry_run, notebook_file, writing_to
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
 MANIFEST = "study.json"
+ORIGIN = ["seeds", "made_by"]  # the columns in which a table says what made it
 
 
 @cache
@@ -36,100 +43,175 @@ def paper_table(name: str) -> pd.DataFrame:
     return pd.DataFrame(table["rows"], columns=table["columns"])
 
 
+def stated(name: str) -> dict[str, Any]:
+    """A claim as the-papers.yaml states it. Any other name is a user's own claim, in its own words."""
+    return {"by": "you", "claim": name, "measure": "The difference"} | papers()["claims"].get(name, {})
+
+
+def agreement(claim: dict[str, Any]) -> str:
+    """How a judged claim stands to its paper, which may itself have rejected it."""
+    if "paper" not in claim or claim["verdict"] not in ("holds", "fails"):
+        return ""
+    return "agrees" if (claim["verdict"] == "holds") != claim.get("rejected", False) else "disagrees"
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """A `study.json` in today's format."""
     manifest = json.loads((folder / MANIFEST).read_bytes())
     if manifest["format"] > RECORD_FORMAT:
         raise ValueError(f"{folder} has result format {manifest['format']}. Upgrade carstudy to open it.")
+    for name, item in manifest["items"].items() if manifest["format"] == 1 else ():
+        item["caption"] = manifest["caption"]
+        if item["kind"] == "claim":  # it held no words, and was judged on any number of seeds
+            judged, why = verdict(Interval(item["estimate"], item["low"], item["high"], len(manifest["seeds"])))
+            item |= stated(name) | {"verdict": judged, "why": why}
     return manifest
 
 
-def _signature_in(folder: Path) -> str:
-    try:
-        return read_manifest(folder)["signature"]
-    except (ValueError, KeyError, TypeError):
-        return "unreadable"
+def in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
-def paragraph(text: str, lead: str = "") -> None:
+def display(bundle: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
+    """A script gets the text alone."""
+    if in_notebook():
+        sys.modules["IPython.display"].display(bundle, raw=True, metadata=metadata)
+    else:
+        print(bundle["text/plain"])
+
+
+def paragraph(text: str, lead: str = "", metadata: dict[str, Any] | None = None, preformatted: bool = False) -> None:
     """Show text that may hold users' class names, so never as Markdown."""
-    body = html.escape(text).replace("$", "<span>$</span>")
-    page = f'<p class="tex2jax_ignore mathjax_ignore"><b>{html.escape(lead)}</b> {body}</p>'
-    display({"text/html": page, "text/plain": f"{lead} {text}".strip()}, raw=True)
+    body, bold = (html.escape(each).replace("$", "<span>$</span>") for each in (text, lead))
+    tag, content = ("pre", body) if preformatted else ("p", f"<b>{bold}</b> {body}")
+    page = f'<{tag} class="tex2jax_ignore mathjax_ignore">{content}</{tag}>'
+    display({"text/html": page, "text/plain": f"{lead} {text}".strip()}, metadata)
 
 
 class Record:
-    def __init__(self, out: Path, notebook: str, signature: str, about: dict[str, Any]) -> None:
-        self.folder, self.caption = out / notebook, about["caption"]
-        self._manifest = {"format": RECORD_FORMAT, "notebook": notebook, "signature": signature, **about, "items": {}}
+    """`about` says what the study is. `guard` raises if the notebook has moved on from it."""
+
+    def __init__(
+        self, out: Path, notebook: str, signature: str, about: dict[str, Any], guard: Callable[[], None] = lambda: None
+    ) -> None:
+        self.folder, self._guard = out / notebook, guard
+        self._about = {"format": RECORD_FORMAT, "notebook": notebook, "signature": signature, **about}
+        self._about |= {"caption": self.caption(), "version": __version__}
+
+    def caption(self, rows: pd.DataFrame | None = None) -> str:
+        """What stands under a result. Its number of seeds is that of its own `rows`, which must be this study's."""
+        self._guard()
+        about, rows = self._about, pd.DataFrame() if rows is None else rows
+        self._require_own(set(rows["made_by"].unique()) if "made_by" in rows else set())
+        if "data" not in about:
+            return about["caption"]
+        counts = rows["seeds"].dropna() if "seeds" in rows else [rows["seed"].nunique()] if "seed" in rows else []
+        seeds = " or ".join(str(int(count)) for count in sorted(set(counts)))
+        text = f"Data: {about['data']}. Split: {about['split']}. Preset: {about['preset']}"
+        text += f", {seeds} seed{'s' * (seeds != '1')}" if seeds else ""
+        return text + ". A proxy for the paper's experiment" * about["proxy"]
+
+    def _require_own(self, makers: set[str] | frozenset[str]) -> None:
+        if {maker for maker in makers if isinstance(maker, str)} - {"", self._about["signature"]}:
+            raise ValueError(
+                "These results were made from other parameters or data than this study's, so they are not saved as "
+                "its own. Run the cell that makes the arms again, and those after it."
+            )
 
     def table(self, name: str, table: pd.DataFrame, title: str, caption: str = "") -> None:
         """`caption` names the source of numbers that are not this run's."""
-        caption = caption or self.caption
+        caption, table = caption or self.caption(table), table.drop(columns=ORIGIN, errors="ignore")
         page = f"<p><b>{html.escape(title)}</b><br><small>{html.escape(caption)}</small></p>{as_html(table)}"
-        display({"text/html": page, "text/plain": readable(table).to_string(index=False)}, raw=True)
+        display({"text/html": page, "text/plain": f"{title}\n{readable(table).to_string(index=False)}"})
         latex = "".join(f"% {line}\n" for line in f"{title}\n{caption}".splitlines()) + as_latex(table)
         files = {f"{name}.csv": as_csv(table).encode(), f"{name}.tex": latex.encode()}
-        self._save(name, {"kind": "table", "title": title, "rows": json.loads(table.to_json(orient="records"))}, files)
+        rows = json.loads(table.to_json(orient="records"))
+        self._save(name, {"kind": "table", "title": title, "caption": caption, "rows": rows}, files)
 
     def metrics(self, table: pd.DataFrame) -> None:
         self.data("metrics", table)
 
     def data(self, name: str, table: pd.DataFrame) -> None:
         """Save a table that is too long to show."""
-        labelled = table.assign(data=self._manifest["data"], preset=self._manifest["preset"])
-        self._save(name, {"kind": "data"}, {f"{name}.csv": as_csv(labelled).encode()})
+        caption, table = self.caption(table), table.drop(columns=ORIGIN, errors="ignore")
+        labelled = table.assign(data=self._about["data"], preset=self._about["preset"])
+        self._save(name, {"kind": "data", "caption": caption}, {f"{name}.csv": as_csv(labelled).encode()})
 
-    def figure(self, name: str, figure: Figure, title: str) -> None:
+    def figure(self, name: str, figure: Figure, title: str, of: pd.DataFrame | None = None) -> None:
+        """`of` is the table or the trials that the figure shows."""
+        caption = self.caption(of)
         figure.suptitle(title, fontweight="bold", fontsize=11)
         # Matplotlib's own wrapping reads `$...$` as mathematics, whatever its settings say.
-        figure.supxlabel(textwrap.fill(self.caption, int(15 * figure.get_figwidth())), fontsize=8, color="0.35")
+        figure.supxlabel(textwrap.fill(caption, int(15 * figure.get_figwidth())), fontsize=8, color="0.35")
         files = {}
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
             files[f"{name}.{kind}"] = content.getvalue()
-        display({"image/png": files[f"{name}.png"], "text/plain": title}, raw=True)
-        self._save(name, {"kind": "figure", "title": title}, files)
+        display({"image/png": files[f"{name}.png"], "text/plain": f"{title}: {name}.png"})
+        self._save(name, {"kind": "figure", "title": title, "caption": caption}, files)
 
     def photos(self, name: str, image: Image.Image, title: str) -> None:
         """A figure that shows photos, which the data's terms may forbid you to pass on."""
-        page = stacked([bar_list(title, [(self.caption, None, "")]), image])
-        display({"image/jpeg": as_jpeg(page), "text/plain": title}, raw=True)
+        page = stacked([bar_list(title, [(caption := self.caption(), None, "")]), image])
+        display({"image/jpeg": as_jpeg(page), "text/plain": f"{title}: {name}.png"})
         files = {}
         for kind in ("png", "pdf"):
             page.save(content := io.BytesIO(), kind)
             files[f"{name}.{kind}"] = content.getvalue()
-        self._save(name, {"kind": "photos", "title": title}, files)
+        self._save(name, {"kind": "photos", "title": title, "caption": caption}, files)
+
+    def source(self, *functions: Callable[..., Any]) -> None:
+        """Show the code that really runs."""
+        text = "\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
+        display({"text/markdown": f"```python\n{text}```", "text/plain": text})
+
+    def network(self, name: str, recipe: Recipe, title: str) -> None:
+        self.table(name, network_table(recipe), title, "Sizes are those of one photo")
 
     def finding(self, name: str, text: str) -> None:
+        self._guard()
         paragraph(text, "Finding.")
         self._save(name, {"kind": "finding", "text": text})
 
     def claim(self, name: str, interval: Interval, note: str = "") -> None:
-        """Judge a claim of the-papers.yaml, which says that the measured difference is above zero."""
-        claim = papers()["claims"][name]
-        text = f"{claim['measure']}: {signed(interval)}."
-        text += f" The paper's: {claim['paper']}." if claim.get("paper") else ""
-        text += " This run is a proxy for the paper's experiment." if self._manifest["proxy"] else ""
-        paragraph(f"{text} {note}".strip(), f"“{claim['claim']}”: {verdict(interval)}.")
-        self._save(name, {"kind": "claim", **interval._asdict(), "verdict": verdict(interval), "note": note})
+        """Judge a claim that the measured difference is above zero: a name in the-papers.yaml, or your own sentence."""
+        self._guard()
+        self._require_own(interval.made_by)
+        judged, why = verdict(interval)
+        claim = stated(name) | dict(zip(("estimate", "low", "high"), interval.bounds, strict=True))
+        claim |= {"kind": "claim", "seeds": interval.seeds, "verdict": judged, "why": why, "note": note}
+        text = [f"{claim['measure']}: {signed(interval)}.", why, note]
+        text += [f"The paper's: {claim['paper']}."] if "paper" in claim else []
+        text += [f"This {agreement(claim)} with the paper."] if agreement(claim) else []
+        text += ["This run is a proxy for the paper's experiment."] if self._about["proxy"] and "paper" in claim else []
+        paragraph(" ".join(filter(None, text)), f"“{claim['claim']}”: {judged}.")
+        self._save(name, claim)
+
+    def not_judged(self, name: str, why: str) -> None:
+        claim = stated(name) | {"kind": "claim", "verdict": "not judged", "why": why, "note": ""}
+        paragraph(why, f"“{claim['claim']}”: not judged.")
+        self._save(name, claim)
 
     def _save(self, name: str, item: dict[str, Any], files: dict[str, bytes] | None = None) -> None:
         if is_dry_run():
             return
-        self._manifest["items"][name] = item
-        files = (files or {}) | {MANIFEST: json.dumps(self._manifest, indent=1, default=str).encode()}
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder.with_name(f".{self.folder.name}.lock")):
-            self._make_way()
+        with writing_to(self.folder):
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with writing_to(self.folder.parent), FileLock(self.folder.with_name(f".{self.folder.name}.lock")):
+            # The same parameters' finished items stay, so that a rerun which stops early erases nothing.
+            items = self._make_way() | {name: item}
+            manifest = self._about | {"date": date.today().isoformat(), "items": items}
             # The manifest goes first, so that a folder never holds files without saying whose they are.
-            for file, content in reversed(files.items()):
+            for file, content in (
+                {MANIFEST: json.dumps(manifest, indent=1, default=str).encode()} | (files or {})
+            ).items():
                 with atomic(self.folder / file) as scratch:
                     scratch.write_bytes(content)
 
-    def _make_way(self) -> None:
-        """Results of other parameters or data move to `earlier/`. Ours come back if another notebook moved them."""
-        shelf, own = self.folder.parent / "earlier", self._manifest["signature"]
-        if (self.folder / MANIFEST).exists() and (other := _signature_in(self.folder)) != own:
+    def _make_way(self) -> dict[str, Any]:
+        """Results of other parameters or data move to `earlier/`, and ours come back from there. Returns our items."""
+        shelf, own = self.folder.parent / "earlier", self._about["signature"]
+        if (self.folder / MANIFEST).exists() and (other := self._stored()["signature"]) != own:
             shelf.mkdir(exist_ok=True)
             place = shelf / f"{self.folder.name}-{other}"
             while place.exists():  # as when the folder was copied back by hand
@@ -138,3 +220,10 @@ class Record:
             paragraph(f"Results of other parameters or data were moved to earlier/{moved.name}.")
         if not self.folder.exists() and (mine := shelf / f"{self.folder.name}-{own}").exists():
             mine.rename(self.folder)
+        return self._stored()["items"]
+
+    def _stored(self) -> dict[str, Any]:
+        try:
+            return {name: read_manifest(self.folder)[name] for name in ("signature", "items")}
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return {"signature": "unreadable", "items": {}}

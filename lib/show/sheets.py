@@ -49,6 +49,12 @@ def picture(photo: Tensor) -> Image.Image:
     return Image.fromarray(photo.permute(1, 2, 0).numpy())
 
 
+def with_heat(photo: Image.Image, heat: Tensor) -> Image.Image:
+    levels = (heat.float().clamp_min(0) / heat.max().float().clamp_min(1e-6)).numpy()
+    colours = Image.fromarray(matplotlib.colormaps["inferno"](levels, bytes=True)[..., :3])
+    return Image.blend(photo, colours.resize(photo.size, Image.Resampling.BILINEAR), 0.45)
+
+
 class Thumbnails:
     """Small copies of a view's photos, by row position. They are cached, so a widget never waits for a decoder."""
 

@@ -4,8 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from lib.intervals import Interval
-
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 NAMES = {"f1": "F1", "auroc": "AUROC", "oscr": "OSCR", "alpha": "α", "ece": "calibration error"}
 LATEX = str.maketrans(
@@ -22,7 +20,7 @@ def heading(column: str) -> str:
     return " ".join(words)
 
 
-def signed(interval: Interval) -> str:
+def signed(interval: Any) -> str:
     return f"{interval.estimate:+z.1f} ({interval.low:+z.1f} to {interval.high:+z.1f})"
 
 
@@ -60,14 +58,17 @@ def as_html(table: pd.DataFrame) -> str:
         )
 
 
-def as_csv(table: pd.DataFrame) -> str:
+def as_csv(table: pd.DataFrame, header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(value: Any) -> Any:
         return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
-    text = {name: table[name].map(inert) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    return table.assign(**text).rename(columns=inert).to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    # As objects, because pandas' own strings refuse a file name that is not valid Unicode.
+    words = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    text = {name: pd.Series([inert(value) for value in table[name]], table.index, object) for name in words}
+    guarded = table.assign(**text).rename(columns=inert)
+    return guarded.to_csv(index=False, header=header, float_format="%.6g", lineterminator="\n")
 
 
 def as_latex(table: pd.DataFrame) -> str:

@@ -1,7 +1,9 @@
-"""Picking a device, and the arithmetic that is fastest on it."""
+"""Picking a device, and how much work to give it at once."""
 
 import ctypes
 import platform
+import re
+import sys
 
 import torch
 
@@ -16,30 +18,31 @@ def _keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 32 << 20)
 
 
+def _usable_cards() -> list[int]:
+    """The CUDA cards that this build of torch has kernels for. Those of one generation run on its later cards."""
+    built = [(*divmod(int(re.sub(r"\D", "", name)), 10), name) for name in torch.cuda.get_arch_list()]
+
+    def runs(card: tuple[int, int]) -> bool:
+        fitting = ((major, minor) <= card and (major == card[0] or "compute" in name) for major, minor, name in built)
+        return bool(torch.version.hip) or not built or any(fitting)
+
+    cards = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    return [index for index in cards if runs(torch.cuda.get_device_capability(index))]
+
+
 def pick_device(name: str = "auto") -> torch.device:
-    """The named device, or for "auto" the first of CUDA, MPS and the CPU that is present."""
+    """The named device, or for "auto" the first of CUDA, MPS and the CPU that torch can run on."""
     _keep_freed_memory()
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name in ("auto", ""):
-        return torch.device(next(kind for kind, found in present.items() if found))
-    if not present.get(name.partition(":")[0]):
-        choices = ", ".join(kind for kind, found in present.items() if found)
-        raise ValueError(f"There is no device {name!r} here. Choose from: auto, {choices}.")
-    return torch.device(name)
-
-
-def half_type(device: torch.device) -> torch.dtype | None:
-    """The 16-bit type that `device` computes natively, if any. Emulated bfloat16 is slower than float32."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.bfloat16
-    return None
-
-
-def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
-    half = half_type(device) if wanted else None
-    return torch.autocast(device.type if half else "cpu", half, enabled=half is not None)
+    cards = [] if name == "cpu" else _usable_cards()
+    names = ["cuda"] * (0 < len(cards) == torch.cuda.device_count()) + [f"cuda:{index}" for index in cards]
+    names += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    too_old = name != "cpu" and torch.cuda.is_available() and not cards
+    cause = f" torch {torch.__version__} has no kernels for this machine's card; install a build that has." * too_old
+    if name not in ("auto", "", *names):
+        raise ValueError(f"There is no device {name!r} here. Choose from: auto, {', '.join(names)}.{cause}")
+    if cause:
+        print(f"Using {names[0]}.{cause}", file=sys.stderr)
+    return torch.device(name if name in names else names[0])
 
 
 def inference_batch(device: torch.device) -> int:

@@ -4,19 +4,29 @@ import dataclasses
 import hashlib
 import json
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import xxhash
+
+from lib.system.own_code import code_of, is_own
+
+
+def added(default: Any) -> Any:
+    """A setting that released keys lack. At its default it is left out, so that stored runs are still found."""
+    return dataclasses.field(default=default, metadata={"added": True})
 
 
 def describe(value: Any, *, whole: bool = False) -> Any:
     """`value` as JSON data. A nested value that has a `key` stands by that key, unless it is asked for `whole`."""
     if not whole and hasattr(value, "key"):
         return {"type": type(value).__name__, "key": value.key}
-    if hasattr(value, "resolved"):
-        return {"type": type(value).__name__} | describe(value.resolved())
     if dataclasses.is_dataclass(value):
-        return {"type": type(value).__name__} | describe(fields_of(value))
+        settings = value.resolved() if hasattr(value, "resolved") else fields_of(value)
+        for field in dataclasses.fields(value):
+            if field.metadata.get("added") and settings[field.name] == field.default:
+                del settings[field.name]
+        return {"type": type(value).__name__} | describe(settings) | _own_part(value)
     if isinstance(value, dict):
         return {str(name): describe(item) for name, item in value.items()}
     if isinstance(value, list | tuple | range):
@@ -27,7 +37,20 @@ def describe(value: Any, *, whole: bool = False) -> Any:
         return int(value)  # α = 1 and α = 1.0 are one setting
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, type | FunctionType):
+        return {"type": value.__name__, "code": key_of(code_of(value))}
+    if own := _own_part(value):
+        return {"type": type(value).__name__} | own
     raise ValueError(f"A setting must be text, a number, a list or a dataclass, not {type(value).__name__}.")
+
+
+def _own_part(value: Any) -> dict[str, str]:
+    """A user's class counts by its code, and by whatever an instance holds beside its fields."""
+    if not is_own(type(value)):
+        return {}
+    fields = fields_of(value) if dataclasses.is_dataclass(value) else {}
+    held = {name: item for name, item in vars(value).items() if name not in fields}
+    return {"own code": key_of(code_of((type(value), held)))}
 
 
 def fields_of(value: Any) -> dict[str, Any]:

@@ -1,28 +1,28 @@
-"""The objectives that train Lin et al.'s hallucination network, and the step that applies a trained one."""
+"""The two trainings of Lin et al.'s hallucination network, and the view that applies a trained one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import pandas as pd
 import torch
-from torch import Generator, Tensor
+from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from lib.data.domains import in_domain
 from lib.data.steps import Resize
-from lib.data.views import arrays, derive
-from lib.engine.inputs import Trunk, labels_of
-from lib.engine.loader import Batch, Draw, Feed, Role, in_order, partners, shuffled
-from lib.engine.loop import Task
-from lib.engine.objective import Objective
+from lib.data.views import derive
+from lib.engine.inputs import Trunk
+from lib.engine.loader import Batch, Loader, Side
+from lib.engine.method import Method, Terms
 from lib.engine.recipe import Recipe
 from lib.engine.store import RunStep, trained_network
 from lib.losses import hallucination_loss, restoration_loss
+from lib.models.arithmetic import arithmetic
 from lib.models.hallucination import HallucinationNetwork, centred, half_size
-from lib.system.devices import mixed_precision
+from lib.system.keys import added
 from lib.system.workspace import Workspace
 
-VALIDATION_PAIRS = 256
+VALIDATION_PAIRS = 128
 
 
 def low_view(rows: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
@@ -30,68 +30,70 @@ def low_view(rows: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
     return derive(rows, Resize(half_size(recipe.pixels.size)))
 
 
-def trained_hallucinator(recipe: Recipe, workspace: Workspace) -> HallucinationNetwork:
-    return next(part for part in trained_network(recipe, workspace).modules() if isinstance(part, HallucinationNetwork))
-
-
-class _UpscaleTask(Task):
-    def __init__(self, network: HallucinationNetwork, mixed: bool) -> None:
-        super().__init__()
-        self.network, self.mixed = network, mixed
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return {"pixels": mse_loss(centred(self.network(batch["low"])), centred(batch["high"]))}
+def few_if_validating(side: Side, rows: pd.DataFrame) -> pd.DataFrame:
+    """A loss on pairs is steady long before an accuracy is."""
+    return rows if side.training else rows.head(VALIDATION_PAIRS)
 
 
 @dataclass(frozen=True)
-class Upscale(Objective):
+class Upscale(Method):
     """Pre-training (Figure 6): restore each photo from its downsampled copy."""
 
-    channels: int
-    depth: int
-    residual: bool
+    channels: int = 32
+    depth: int = 3
+    residual: bool = True
+    smooth: bool = added(False)
 
-    def network(self, recipe: Recipe) -> HallucinationNetwork:
-        return HallucinationNetwork(recipe.pixels.size, self.channels, self.depth, self.residual)
+    def network(self, recipe: Recipe) -> nn.Module:
+        """Pixels (0 to 255, as bytes) of half the recipe's size in; pixels of its size out."""
+        return HallucinationNetwork(recipe.pixels.size, self.channels, self.depth, self.residual, self.smooth)
 
-    def feeds(self, recipe: Recipe, workspace: Workspace) -> tuple[Feed, Feed]:
-        schedule = recipe.schedule
+    def batches(self, side: Side) -> Loader:
+        rows = few_if_validating(side, side.rows)
+        low, high = low_view(rows, side.recipe), derive(rows, Resize(side.recipe.pixels.size))
+        return side.aligned(side.order(len(rows)), low=side.view(low), high=side.view(high))
 
-        def feed(rows: pd.DataFrame, draw: Callable[[int, Generator], list[Tensor]]) -> Feed:
-            low = low_view(rows, recipe)
-            high = derive(rows, Resize(recipe.pixels.size))
-            roles = {"low": Role(arrays(low, workspace)), "high": Role(arrays(high, workspace))}
-            return Feed(roles, lambda chance: [{"low": at, "high": at} for at in draw(len(low), chance)])
+    def loss(self, network: nn.Module, batch: Batch) -> Terms:
+        if (output := network(batch["low"])).shape != batch["high"].shape:
+            raise ValueError(f"The network must give pictures of shape {batch['high'].shape}, not {output.shape}.")
+        return {"pixels": mse_loss(centred(output), centred(batch["high"]))}
 
-        return (
-            feed(
-                recipe.data.train,
-                lambda count, chance: shuffled(count, schedule.batch, schedule.steps_for(count), chance),
-            ),
-            feed(recipe.data.val, lambda count, _: in_order(min(count, VALIDATION_PAIRS), schedule.batch)),
+
+@dataclass(frozen=True)
+class Hallucination(Method):
+    """Stage one (Figure 3): L_H + `restoration` × L_R on pairs of one class. The recipe's model is the loss network."""
+
+    start: Recipe  # the pre-training
+    layer: str
+    restoration: float = 1
+
+    def network(self, recipe: Recipe) -> nn.Module:
+        return self.start.objective.network(self.start)
+
+    def initial_network(self, recipe: Recipe, workspace: Workspace) -> nn.Module:
+        return trained_network(self.start, workspace)
+
+    def loss_network(self, recipe: Recipe) -> Trunk:
+        return Trunk(recipe.model, recipe.pixels.size, self.layer)
+
+    def helpers(self, network: nn.Module, recipe: Recipe, workspace: Workspace) -> dict[str, nn.Module]:
+        return {"phi": self.loss_network(recipe).network()}
+
+    def batches(self, side: Side) -> Loader:
+        surveillance = few_if_validating(side, in_domain(side.rows, "surveillance"))
+        web = in_domain(side.recipe.data.train, "web")
+        return side.paired(
+            negatives=0,
+            surveillance=side.view(low_view(surveillance, side.recipe), kind=_kinds(surveillance, side)),
+            # The loss network never changes, so each web photo passes it once, and a batch holds φ(web).
+            web=side.view(self.loss_network(side.recipe).view(web), web_kind=_kinds(web, side)),
         )
 
-    def task(self, recipe: Recipe, workspace: Workspace) -> Task:
-        return _UpscaleTask(self.network(recipe), recipe.model.mixed)
-
-
-def pair_kinds(rows: pd.DataFrame, recipe: Recipe) -> Tensor:
-    """Two rows may pair if they show the same class and, among crops of parts, the same part."""
-    labels = labels_of(rows, recipe.data.classes)
-    return labels + len(recipe.data.classes) * torch.tensor(rows["part"].to_numpy()) if "part" in rows else labels
-
-
-class _HallucinationTask(Task):
-    def __init__(self, network: HallucinationNetwork, loss_network: Trunk, restoration: float) -> None:
-        super().__init__()
-        self.network, self.loss_network, self.restoration = network, loss_network.network(), restoration
-        self.mixed = loss_network.model.mixed
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        output = self.network(batch["surveillance"])
-        features = self.loss_network(output).float().flatten(1)
+    def loss(self, network: nn.Module, batch: Batch, phi: nn.Module) -> Terms:
+        output = network(batch["surveillance"])
+        features = phi(output).float().flatten(1)
         # A photo whose class has no web photos is its own target, so L_R alone acts on it.
-        paired = batch["surveillance_kind"] == batch["web_kind"]
+        paired = batch["kind"] == batch["web_kind"]
         target = torch.where(paired[:, None], batch["web"].float().flatten(1), features.detach())
         return {
             "L_H": hallucination_loss(features, target),
@@ -99,61 +101,25 @@ class _HallucinationTask(Task):
         }
 
 
-@dataclass(frozen=True)
-class Hallucination(Objective):
-    """Stage one: L_H + `restoration` × L_R on pairs of one class. The recipe's model is the frozen loss network."""
-
-    start: Recipe
-    layer: str
-    restoration: float = 1
-
-    def loss_network(self, recipe: Recipe) -> Trunk:
-        return Trunk(recipe.model, recipe.pixels.size, self.layer)
-
-    def network(self, recipe: Recipe) -> torch.nn.Module:
-        return self.start.objective.network(self.start)
-
-    def feeds(self, recipe: Recipe, workspace: Workspace) -> tuple[Feed, Feed]:
-        schedule, web = recipe.schedule, in_domain(recipe.data.train, "web")
-        # The loss network never changes, so each web photo passes it once.
-        targets = Role(arrays(self.loss_network(recipe).view(web), workspace), {"kind": pair_kinds(web, recipe)})
-
-        def feed(rows: pd.DataFrame, draw: Callable[[int, Generator], list[Tensor]]) -> Feed:
-            kinds = pair_kinds(rows, recipe)
-
-            def pairs(chance: Generator) -> list[Draw]:
-                drawn = draw(len(rows), chance)
-                partner = partners(kinds[torch.cat(drawn)], targets.columns["kind"], 0, chance).split(len(drawn[0]))
-                return [{"surveillance": at, "web": other} for at, other in zip(drawn, partner, strict=True)]
-
-            inputs = Role(arrays(low_view(rows, recipe), workspace), {"kind": kinds})
-            return Feed({"surveillance": inputs, "web": targets}, pairs)
-
-        train = in_domain(recipe.data.train, "surveillance")
-        return (
-            feed(train, lambda count, chance: shuffled(count, schedule.batch, schedule.steps_for(count), chance)),
-            feed(recipe.data.val, lambda count, _: in_order(min(count, VALIDATION_PAIRS), schedule.batch)),
-        )
-
-    def task(self, recipe: Recipe, workspace: Workspace) -> Task:
-        return _HallucinationTask(
-            trained_hallucinator(self.start, workspace), self.loss_network(recipe), self.restoration
-        )
+def _kinds(rows: pd.DataFrame, side: Side) -> Tensor:
+    """Two rows may pair if they show the same class and, among crops of parts, the same part."""
+    part = torch.tensor(rows["part"].to_numpy()) if "part" in rows else 0
+    return side.labels(rows) + len(side.recipe.data.classes) * part
 
 
 class Hallucinate(RunStep):
     """The output of a finished run's hallucination network, as a photo."""
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
-        network = trained_hallucinator(self.recipe, workspace)
+        network = trained_network(self.recipe, workspace)
 
         def run(pixels: Tensor, rows: pd.DataFrame) -> Tensor:
-            with mixed_precision(workspace.device, self.recipe.model.mixed):
+            with arithmetic(workspace.device, self.recipe.model.mixed):
                 return network(pixels).round().clamp(0, 255).byte()
 
         return run
 
 
 def hallucinated(rows: pd.DataFrame, recipe: Recipe) -> pd.DataFrame:
-    """The view that stage two classifies: `rows` behind the frozen network of `recipe`."""
+    """The view that stage two classifies (Figure 4): `rows` behind the frozen network of `recipe`."""
     return derive(low_view(rows, recipe), Hallucinate(recipe))

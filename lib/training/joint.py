@@ -1,97 +1,88 @@
-"""End-to-end training of the hallucination network and the classifier, which Lin et al. leave as future work."""
+"""Training the whole classifier for a poor camera, with or without the hallucination network before it.
+
+Lin et al. leave joint training as future work. Here it rests on twins: see twin.py.
+"""
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import Generator, Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
+from lib.data.cameras import AnyCamera
 from lib.data.domains import in_domain
-from lib.data.steps import Degrade
-from lib.data.views import arrays, derive, join
-from lib.engine.classification import ClassifierTask
-from lib.engine.inputs import Trunk, labels_of
-from lib.engine.loader import Batch, Draw, Feed, Role, shuffled
-from lib.engine.loop import Task
+from lib.data.steps import Mirror, Shrink, framing
+from lib.data.views import derive, join
+from lib.engine.classification import Classification
+from lib.engine.inputs import Trunk
+from lib.engine.loader import Batch, Loader, Side
+from lib.engine.method import Terms
 from lib.engine.recipe import Recipe
+from lib.engine.store import trained_network
+from lib.losses import mismatch
+from lib.models.backbones import split_after
 from lib.models.classifier import Classifier
 from lib.system.workspace import Workspace
-from lib.training.hallucinating import low_view, trained_hallucinator
-from lib.training.open_set import CrossEntropy
-
-
-def degraded_copies(rows: pd.DataFrame, cameras: tuple[Degrade, ...]) -> pd.DataFrame:
-    return join(*(derive(rows, camera) for camera in cameras))
-
-
-class _JointTask(ClassifierTask):
-    def __init__(self, network: Classifier, recipe: Recipe, layer: str, matching: float) -> None:
-        super().__init__(network, recipe)
-        self.layer, self.matching = layer, matching
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        network, clean = self.network, batch["clean"].float()
-        values = network.front(torch.cat([batch["copy"], batch["photo"]]))
-        for name, layer in network.backbone.named_children():
-            values = layer(values)
-            if name == self.layer:
-                mismatch = mse_loss(values[: len(clean)].float(), clean) / clean.var(0).mean()
-        logits = network.head(network.fc7(network.fc6(network.standardise(values))))
-        labels = torch.cat([batch["clean_label"], batch["photo_label"]])
-        return {"class": cross_entropy(logits, labels), "match": self.matching * mismatch}
 
 
 @dataclass(frozen=True)
-class Joint(CrossEntropy):
-    """One network from the small photo to the logits, all of which trains. The recipe's framing must be "half".
+class Joint(Classification):
+    """Cross-entropy on surveillance photos and on fresh copies of web photos, each also mirrored.
 
-    A batch holds surveillance photos, and web photos degraded by `cameras`. A degraded web photo has what the paper
-    lacks, a sharp twin in the same pose. So L_H becomes `match`: its features at `layer` are drawn to those that the
-    starting backbone gives the twin, in units of their variance.
+    *Matching* draws a copy's tokens at `layer` to those that the untuned backbone gives its sharp twin. Each control
+    is this class with one thing left out: `start`, then `matching`, then `camera`.
     """
 
-    start: Recipe  # the pre-trained hallucination network
-    cameras: tuple[Degrade, ...]
     layer: str
+    camera: AnyCamera | None  # what degrades the web photos
     matching: float = 10
-    surveillance_share: float = 0.25
+    start: Recipe | None = None  # a hallucination network, which then trains too; the recipe's framing must be "half"
 
     def network(self, recipe: Recipe) -> Classifier:
-        if recipe.model.tuned is not None or recipe.pixels.framing != "half":
-            raise ValueError(
-                'Joint training tunes every layer of small photos: leave `tuned` None and `framing` "half".'
-            )
+        if recipe.model.tuned is not None or (recipe.pixels.framing == "half") != bool(self.start):
+            raise ValueError('Joint training tunes every layer: leave `tuned` None, and `framing` "half" with `start`.')
         network = super().network(recipe)
-        network.front = nn.Sequential(self.start.objective.network(self.start), nn.Hardtanh(0, 255))
+        if self.start:
+            network.front = nn.Sequential(self.start.objective.network(self.start), nn.Hardtanh(0, 255))
         return network
 
-    def starting_network(self, recipe: Recipe, workspace: Workspace) -> Classifier:
+    def initial_network(self, recipe: Recipe, workspace: Workspace) -> Classifier:
         network = self.network(recipe)
-        next(network.front.children()).load_state_dict(trained_hallucinator(self.start, workspace).state_dict())
-        return network
+        if self.start:
+            network.front[0] = trained_network(self.start, workspace)
+        return self.suited(network, recipe, workspace)
 
-    def feeds(self, recipe: Recipe, workspace: Workspace) -> tuple[Feed, Feed]:
-        schedule, data = recipe.schedule, recipe.data
-        web, surveillance = in_domain(data.train, "web"), in_domain(data.train, "surveillance")
-        copies = degraded_copies(web, self.cameras)
-        real = max(1, round(self.surveillance_share * schedule.batch))
-        steps = schedule.steps_for(len(data.train))
+    def batches(self, side: Side) -> Loader:
+        if not side.training:
+            return super().batches(side)
+        recipe, rows = side.recipe, join(side.rows, derive(side.rows, Mirror()))
+        frame, web = framing(recipe.pixels.size, recipe.pixels.framing), torch.tensor(rows["domain"].eq("web").tolist())
 
-        def labelled(view: pd.DataFrame) -> Role:
-            return Role(arrays(view, workspace), {"label": labels_of(view, data.classes)})
+        def copy(photo: Tensor, row: Any, chance: np.random.Generator) -> Tensor:
+            return frame(self.camera.spoil(photo, chance) if self.camera and row.domain == "web" else photo, row)
 
-        def draw(chance: Generator) -> list[Draw]:
-            photos = shuffled(len(surveillance), real, steps, chance)
-            others = shuffled(len(copies), max(2, schedule.batch - real), steps, chance)
-            return [{"photo": a, "copy": b, "clean": b % len(web)} for a, b in zip(photos, others, strict=True)]
+        small = derive(rows, Shrink(max(recipe.pixels.size)))
+        streams = {"photo": side.fresh(small, copy, label=side.labels(rows), has_twin=web)}
+        if self.matching:
+            # A surveillance photo has no twin. It is handed some web photo's tokens, which the loss then ignores.
+            twins = rows.iloc[np.where(web, rows.index, np.resize(rows.index[web.numpy()], len(rows)))]
+            streams["twin"] = side.view(Trunk(recipe.model, recipe.pixels.size, self.layer).view(twins))
+        return side.aligned(side.order(len(rows)), **streams)
 
-        roles = {
-            "photo": labelled(low_view(surveillance, recipe)),
-            "copy": Role(arrays(low_view(copies, recipe), workspace)),
-            "clean": labelled(Trunk(recipe.model, recipe.pixels.size, self.layer).view(web)),
-        }
-        return Feed(roles, draw), self.validation_feed(recipe, workspace)
+    def loss(self, network: Classifier, batch: Batch) -> Terms:
+        blocks, pool = split_after(dict(network.backbone.named_children()), self.layer)
+        tokens = nn.Sequential(network.front, *blocks.values())(batch["photo"])
+        features = network.fc7(network.fc6(network.standardise(nn.Sequential(*pool.values())(tokens))))
+        terms = {"class": cross_entropy(network.head(features), batch["label"], label_smoothing=0.1)}
+        if "twin" in batch:
+            errors = mismatch(tokens, batch["twin"]) * batch["has_twin"]
+            terms["match"] = self.matching * errors.sum() / batch["has_twin"].sum().clamp(min=1)
+        return terms
 
-    def task(self, recipe: Recipe, workspace: Workspace) -> Task:
-        return _JointTask(self.calibrated(recipe, workspace), recipe, self.layer, self.matching)
+    def gallery(self, recipe: Recipe) -> pd.DataFrame:
+        """The photos whose features give the class means: what the method trains on, with one fixed copy of each."""
+        rows = recipe.data.train
+        return join(rows, derive(in_domain(rows, "web"), self.camera)) if self.camera else rows

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from matplotlib.path import Path as Polygon
 from torch import Tensor
 
 from lib.data.steps import CropPart, Resize
@@ -18,7 +17,7 @@ from lib.parts import hits, peaks, pick_channels
 from lib.system.files import atomic
 from lib.system.workspace import Workspace
 
-CHOICE_FORMAT = 1
+CHOICE_FORMAT = 2
 HIT_RADIUS = 0.08  # of the photo's width
 SURVEY_PHOTOS = 350  # of each domain; with half as many, the picks on the built-in set were unsteady
 
@@ -39,6 +38,7 @@ class PartChoice:
     locator: Trunk
     channels: dict[str, int]  # by the part's name
     share: float  # of the photo's width and height that a part's box takes
+    chosen_on: str = ""  # a key of the photos that the parts were picked on; empty in format 1
 
     def centres(self, rows: pd.DataFrame, workspace: Workspace) -> Tensor:
         """Photos × parts × (x, y), as shares of the photo's width and height."""
@@ -48,9 +48,11 @@ class PartChoice:
         return found[:, list(self.channels.values())]
 
     def crops(self, rows: pd.DataFrame, workspace: Workspace) -> pd.DataFrame:
-        """A view of every row's first part, then of every row's second, and so on."""
+        """A view of every row's first part, then of every row's second, and so on. `photo` names the row."""
         parts = self.centres(rows, workspace).transpose(0, 1).tolist()
-        marked = (rows.assign(part=part, part_centre=list(map(tuple, centres))) for part, centres in enumerate(parts))
+        marked = (
+            rows.assign(photo=rows.index, part=part, part_centre=list(map(tuple, at))) for part, at in enumerate(parts)
+        )
         return derive(join(*marked), CropPart(self.share))
 
     def save(self, path: Path) -> None:
@@ -61,7 +63,12 @@ class PartChoice:
             "mixed": model.mixed,
             "size": self.locator.size,
         }
-        choice = {"layer": self.locator.layer, "share": self.share, "channels": self.channels}
+        choice = {
+            "layer": self.locator.layer,
+            "share": self.share,
+            "channels": self.channels,
+            "chosen_on": self.chosen_on,
+        }
         with atomic(path) as scratch:
             scratch.write_text(json.dumps({"format": CHOICE_FORMAT, **network, **choice}, indent=1))
 
@@ -70,10 +77,11 @@ class PartChoice:
         try:
             saved = json.loads(path.read_bytes())
             if saved["format"] > CHOICE_FORMAT or not saved["channels"] or not 0 < saved["share"] <= 1:
-                raise ValueError("it needs format 1, at least one channel, and a share above 0 and up to 1")
+                raise ValueError("it needs format 1 or 2, at least one channel, and a share above 0 and up to 1")
             model = Model(saved["backbone"], saved["weights"], mixed=saved["mixed"])
             locator = Trunk(model, tuple(saved["size"]), saved["layer"])
-            return cls(locator, {name: int(channel) for name, channel in saved["channels"].items()}, saved["share"])
+            channels = {name: int(channel) for name, channel in saved["channels"].items()}
+            return cls(locator, channels, saved["share"], saved.get("chosen_on", ""))
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a choice of parts as the `parts` notebook saves it: {error}") from error
 
@@ -86,6 +94,8 @@ def nearby_layers(locator: Trunk) -> list[str]:
 
 def part_hits(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> tuple[Tensor, Tensor]:
     """On rendered photos: whether each peak lies on a true part, and the share of each car's area that does."""
+    from matplotlib.path import Path as Polygon  # here, since training needs no matplotlib
+
     picked, chance = [], []
     grid = torch.cartesian_prod(*[(torch.arange(32) + 0.5) / 32] * 2)
     for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True):
@@ -96,6 +106,16 @@ def part_hits(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> t
         picked.append(hits(corner + extent * centres, true_parts, HIT_RADIUS * row.width).float())
         chance.append(hits(on_car, true_parts, HIT_RADIUS * row.width).float().mean())
     return torch.stack(picked), torch.stack(chance)
+
+
+def nearest_parts(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> list[str]:
+    """On rendered photos: the kind of true part that each channel's peak most often lies nearest to."""
+    nearest = []
+    for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True):
+        corner, extent = torch.tensor(row.box[:2]), torch.tensor(row.box[2:]) - torch.tensor(row.box[:2])
+        kinds, points = zip(*((kind, point) for kind, points in row.parts.items() for point in points), strict=True)
+        nearest.append([kinds[at] for at in torch.cdist(corner + extent * centres, torch.tensor(points)).argmin(1)])
+    return pd.DataFrame(nearest).mode().iloc[0].tolist()
 
 
 def survey_rows(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,31 +1,34 @@
-"""The objectives of Wolf et al. 2024, the methods that it compares with, and a user's own loss."""
+"""The targets of Wolf et al. 2024, LogitNorm, which it compares with, and a user's own loss."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lib.engine.classification import Classification, ClassifierTask, Criterion, outputs
-from lib.engine.loader import Batch, balanced
-from lib.engine.loop import Task
+from lib.engine.classification import Classification, outputs
+from lib.engine.loader import Batch
+from lib.engine.method import Method, Terms
 from lib.engine.recipe import Recipe, require_number
 from lib.losses import distilled_targets, logit_norm_loss, smoothed_targets, teacher_confusion
-from lib.models.api_net import PairwiseInteraction
 from lib.models.classifier import Classifier
+from lib.system.hints import did_you_mean
+from lib.system.keys import added
+from lib.system.own_code import read_own_file, run_own_file
 from lib.system.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class CrossEntropy(Classification):
-    """One-hot targets (Eq. 1)."""
+    """Eq. 1: one-hot targets."""
 
-    def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
-        return cross_entropy
+    def loss(self, network: Classifier, batch: Batch) -> Tensor | Terms:
+        return cross_entropy(network(batch["photo"]), batch["label"])
 
 
 @dataclass(frozen=True)
@@ -37,27 +40,31 @@ class LabelSmoothing(Classification):
     def __post_init__(self) -> None:
         require_number(self, "alpha", below=1)
 
-    def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
-        return lambda logits, labels: cross_entropy(logits, smoothed_targets(labels, logits.shape[1], self.alpha))
+    def loss(self, network: Classifier, batch: Batch) -> Tensor:
+        logits = network(batch["photo"])
+        return cross_entropy(logits, smoothed_targets(batch["label"], logits.shape[1], self.alpha))
 
 
 @dataclass(frozen=True)
-class DistilledSmoothing(LabelSmoothing):
-    """KD-LS (Eq. 3): α is spread as the teacher confuses the classes."""
+class DistilledSmoothing(Classification):
+    """Eq. 3, KD-LS: α is spread as the teacher confuses the classes."""
 
+    alpha: float
     teacher: Recipe
     true_logit: float = 0.0  # the paper's choice; -inf leaves the true class out of Σ altogether
 
-    def confusion(self, workspace: Workspace) -> Tensor:
-        """Σ, from the finished teacher's logits on its own training photos."""
-        seen = outputs(self.teacher, self.teacher.data.train, workspace)
-        return teacher_confusion(seen.logits, seen.labels, self.true_logit)
+    def __post_init__(self) -> None:
+        require_number(self, "alpha", below=1)
 
-    def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
+    def helpers(self, network: Classifier, recipe: Recipe, workspace: Workspace) -> dict[str, Tensor]:
+        """Σ, from the finished teacher's logits on its own training photos."""
         if self.teacher.data.classes != recipe.data.classes:
             raise ValueError("A teacher must know the same classes as its student.")
-        confusion = self.confusion(workspace).to(workspace.device)
-        return lambda logits, labels: cross_entropy(logits, distilled_targets(labels, confusion, self.alpha))
+        seen = outputs(self.teacher, self.teacher.data.train, workspace)
+        return {"confusion": teacher_confusion(seen.logits, seen.labels, self.true_logit)}
+
+    def loss(self, network: Classifier, batch: Batch, confusion: Tensor) -> Tensor:
+        return cross_entropy(network(batch["photo"]), distilled_targets(batch["label"], confusion, self.alpha))
 
 
 @dataclass(frozen=True)
@@ -71,68 +78,52 @@ class LogitNorm(Classification):
         require_number(self, "temperature", positive=True)
         require_number(self, "alpha", below=1)
 
-    def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
-        return lambda logits, labels: logit_norm_loss(
-            logits, smoothed_targets(labels, logits.shape[1], self.alpha), self.temperature
-        )
-
-
-class _PairwiseTask(ClassifierTask):
-    def __init__(self, network: Classifier, recipe: Recipe) -> None:
-        super().__init__(network, recipe)
-        self.interaction = PairwiseInteraction(network.head.in_features)
-
-    def loss(self, batch: Batch) -> dict[str, Tensor]:
-        features = self.network.features(batch["photo"])
-        return {"loss": self.interaction(features, batch["photo_label"], self.network.head)}
-
-
-@dataclass(frozen=True)
-class ApiNet(CrossEntropy):
-    """Zhuang et al. 2020. A batch holds `per_class` photos of each of its classes; pairs exist in training only."""
-
-    per_class: int = 4
-
-    def draw(self, labels: Tensor, recipe: Recipe, generator: Generator) -> list[Tensor]:
-        classes = max(2, recipe.schedule.batch // self.per_class)
-        return balanced(labels, classes, self.per_class, recipe.schedule.steps_for(len(labels)), generator)
-
-    def task(self, recipe: Recipe, workspace: Workspace) -> Task:
-        return _PairwiseTask(self.calibrated(recipe, workspace), recipe)
+    def loss(self, network: Classifier, batch: Batch) -> Tensor:
+        logits = network(batch["photo"])
+        return logit_norm_loss(logits, smoothed_targets(batch["label"], logits.shape[1], self.alpha), self.temperature)
 
 
 @dataclass(frozen=True)
 class OwnLoss(Classification):
     """A user's function `loss(logits, labels, **settings)`.
 
-    The recipe carries the file's text. So the key always matches the code that runs, whatever a kernel has imported
-    before, and a cluster job needs no copy of the file.
+    The recipe carries the text of its file, and of the user's modules that it imports. So the key always matches the
+    code that runs, whatever a kernel has imported before, and a cluster job needs no copy of them.
     """
 
     source: str
     function: str
     settings: dict[str, Any]
+    modules: dict[str, str] | None = added(None)
 
     @classmethod
-    def from_file(cls, path: str | Path, function: str, **settings: Any) -> "OwnLoss":
-        loss = cls(Path(path).read_bytes().decode("utf-8-sig"), function, settings)
-        loss.load()  # a mistake shows now, not after other arms have trained
-        return loss
-
-    def load(self) -> Criterion:
-        names: dict[str, Any] = {"__name__": "own_loss"}
-        with torch.random.fork_rng(devices=[]):
-            exec(compile(self.source, "<own loss>", "exec"), names)
-        if not callable(names.get(self.function)):
-            raise ValueError(f"The loss file defines no function {self.function!r}.")
+    def from_file(cls, path: str | Path, function: str, **settings: Any) -> Method:
+        """`function` may also name a method's class, which is then made with the `settings`."""
+        source, modules = read_own_file(path)
+        found = defined(function, source, modules)
         try:
-            inspect.signature(names[self.function]).bind("logits", "labels", **self.settings)
+            if isinstance(found, type) and issubclass(found, Method):
+                return found(**settings)
+            inspect.signature(found).bind("logits", "labels", **settings)
         except TypeError as error:
-            raise ValueError(f"{self.function} must take logits, labels and the settings given: {error}.") from error
-        return partial(names[self.function], **self.settings)
+            raise ValueError(f"{function} must take logits, labels and the settings given: {error}.") from error
+        return cls(source, function, settings, modules or None)
 
-    def criterion(self, recipe: Recipe, workspace: Workspace) -> Criterion:
-        return self.load()
+    def helpers(self, network: Classifier, recipe: Recipe, workspace: Workspace) -> dict[str, Any]:
+        return {"own": partial(defined(self.function, self.source, self.modules or {}), **self.settings)}
+
+    def loss(self, network: Classifier, batch: Batch, own: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        return own(network(batch["photo"]), batch["label"])
 
     def __str__(self) -> str:
-        return self.function
+        settings = ", ".join(f"{name}={value}" for name, value in self.settings.items())
+        return f"{self.function}({settings})" if settings else self.function
+
+
+def defined(name: str, source: str, modules: dict[str, str]) -> Callable[..., Any]:
+    """The function or class of that name in a user's file."""
+    with torch.random.fork_rng(devices=[]):
+        names = {name: item for name, item in run_own_file(source, modules).items() if callable(item)}
+    if name not in names:
+        raise ValueError(f"The file defines no function {name!r}.{did_you_mean(name, names)}")
+    return names[name]

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
+from lib.data.cameras import AnyCamera
 from lib.engine.inputs import Trunk
 from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
 from lib.engine.weights import RANDOM
+from lib.system.hints import require_known
 from lib.training.open_set import CrossEntropy, DistilledSmoothing, LabelSmoothing
+from lib.training.student import Student
 
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 RESNET18 = "resnet18.a1_in1k"
@@ -23,7 +24,7 @@ class Preset:
     model: Model
     schedule: Schedule
     split: str = "random"
-    embedder: Trunk = Trunk(Model(RESNET18), (224, 224))  # for the hard split
+    embedder: Trunk = Trunk(Model(RESNET18, mixed=False), (224, 224))  # for the hard split, alike on any hardware
 
     def __call__(self, data: Data, seed: int) -> Recipe:
         return Recipe(data, self.pixels, self.model, CrossEntropy(), self.schedule, seed)
@@ -33,9 +34,9 @@ OPEN_SET = {
     "smoke": Preset(Pixels((32, 64)), replace(TINY, tuned=0), Schedule(2, 16, 1e-2), embedder=Trunk(TINY, (32, 64))),
     "quick": Preset(WIDE, Model(DINO_SMALL, tuned=0), Schedule(60, 64, 3e-3, warmup=1, least_steps=10)),
     "full": Preset(
-        Pixels((224, 224), "centre", "paper", longest=448),
-        Model("convnext_tiny.fb_in1k", drop_path=0.1),
-        Schedule(30, 32, 1e-3, warmup=2, backbone_rate=0.2, least_steps=20),
+        Pixels((168, 336), augment="flip"),
+        Model(DINO_SMALL, warm_head=True),
+        Schedule(10, 32, 5e-4, warmup=1, backbone_rate=0.12, layer_decay=0.9, least_steps=20),
         "hard",
     ),
     # Section 4 of Wolf et al. It does not state drop path or the window size; these are mmpretrain's.
@@ -60,19 +61,43 @@ RECOGNISER = {
 }
 
 
-def recogniser_recipe(preset: str, data: Data, seed: int, overrides: Mapping[str, Any]) -> Recipe:
-    """The best recipe known for a preset. For `paper` that is the paper's best: KD-LS at α = 0.01."""
-    recipe = RECOGNISER[preset](data, seed)
+SMALL_BELOW = 128  # pixels of width
+_DISTILLING = Schedule(4, 16, 5e-4, decay=0, warmup=0.6, backbone_rate=0.2, layer_decay=0.9, least_steps=15)
+_STUDENT = Model(DINO_SMALL, warm_head=True)
+# For each preset: the expert for small photos, and the model of `fit --small`.
+STUDENTS = {
+    "smoke": (Preset(Pixels((16, 32)), replace(TINY, warm_head=True), Schedule(2, 8, 1e-4, steps=2)),) * 2,
+    "quick": (Preset(Pixels((98, 196)), _STUDENT, _DISTILLING), Preset(WIDE, _STUDENT, replace(_DISTILLING, epochs=8))),
+    "full": (Preset(Pixels((126, 252)), _STUDENT, replace(_DISTILLING, epochs=30, batch=32, warmup=3)),) * 2,
+}
+
+
+def recogniser_recipes(
+    preset: str, data: Data, seed: int, overrides: Mapping[str, Any], small: bool, rehearsal: bool
+) -> dict[str, Recipe]:
+    """The best "teacher" known for a preset, and its "student". For `paper` that is the paper's best: KD-LS at 0.01.
+
+    `overrides` are the student's if it is to be the `small` model, or else the teacher's. The student of a `rehearsal`,
+    which only estimates how unknown cars will fare, takes half the epochs.
+    """
+    teacher = RECOGNISER[preset](data, seed)
+    # What says how much the machine can do, or where weights are to be had without a network, holds for both.
+    names = ("mixed", "steps", "batch", *(("backbone", "weights") if "weights" in overrides else ()))
+    shared = {name: overrides[name] for name in names if name in overrides}
+    ours, theirs = (shared, overrides) if small else (overrides, shared)
     if preset == "paper":
-        teacher = recipe.change(**{name: value for name, value in overrides.items() if name != "alpha"})
-        return recipe.change(objective=DistilledSmoothing(0.01, teacher), **overrides)
-    return recipe.change(objective=LabelSmoothing(0.1), **overrides)
+        plain = teacher.change(**{name: value for name, value in ours.items() if name != "alpha"})
+        teacher = teacher.change(objective=DistilledSmoothing(0.01, plain), **ours)
+    else:
+        teacher = teacher.change(objective=LabelSmoothing(0.1), **ours)
+    method = Student(teacher, AnyCamera((30, SMALL_BELOW)), degraded=0.3 if small else 1)
+    student = STUDENTS.get(preset, STUDENTS["full"])[small](data, seed).change(objective=method, **theirs)
+    if rehearsal:
+        student = student.change(epochs=-(-student.schedule.epochs // 2), warmup=student.schedule.warmup / 2)
+    return {"teacher": teacher, "student": student}
 
 
-def preset_name(name: str, device: torch.device) -> str:
-    """`name`, checked; "auto" is `full` on CUDA and `quick` elsewhere."""
-    if name in ("auto", ""):
-        return "full" if device.type == "cuda" else "quick"
-    if name not in OPEN_SET:
-        raise ValueError(f"There is no preset {name!r}. Choose from: auto, {', '.join(OPEN_SET)}.")
-    return name
+def preset_name(name: str) -> str:
+    """`name`, checked. "auto" is `quick`, so that the default is the same experiment on every device."""
+    require_known([name or "auto"], ["auto", *OPEN_SET], "There is no preset")
+    return "quick" if name in ("auto", "") else name

@@ -8,87 +8,102 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lib.data.cameras import AnyCamera
 from lib.data.domains import in_domain
 from lib.data.sides import stable_uniform
-from lib.data.steps import Degrade
+from lib.data.steps import Resize
+from lib.data.views import derive
 from lib.engine.inputs import Trunk
-from lib.engine.objective import Objective
+from lib.engine.method import Method
 from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
-from lib.training.hallucinating import Hallucination, Upscale
+from lib.training.hallucinating import Hallucination, Upscale, hallucinated, low_view
 from lib.training.joint import Joint
 from lib.training.presets import DINO_SMALL, RESNET18, TINY, WIDE, Preset
+from lib.training.twin import Twin, TwinTokens
 
-STAGES = ("pretraining", "stage_one", "tuning", "joint", "locator")
+STAGES = ("pretraining", "stage_one", "twin_picture", "twin", "tuning", "joint", "locator")
 
 
 @dataclass(frozen=True)
 class CrossDomainPreset:
-    classifier: Preset  # with a fixed number of steps, so that every method has the same budget
+    """As in the paper, the classifier's backbone is also the loss network, and every method gets the same steps."""
+
+    classifier: Preset
+    loss_layer: str
+    last_block: str  # where twins are matched
     upscale: Upscale
     pretraining: Schedule
-    loss_network: Model
-    loss_layer: str
     stage_one: Schedule
-    locator: Trunk  # whose channels find the parts
-    tuning: Preset  # trains every layer: the joint method and its controls. With no `steps`, two for each class
-    joint_layer: str
+    twin_picture: Schedule
+    twin: Schedule
+    tuning: Schedule  # of every layer: the joint method and its controls. With no `steps`, four for each class
+    locator: Trunk = Trunk(Model(RESNET18), (160, 320), "layer3")  # whose channels find the parts
+    map_network: Trunk = Trunk(Model(RESNET18), (224, 224), "layer2")
+    twin_channels: int = 32
 
 
 def _adam(epochs: int, steps: int, rate: float, batch: int = 16) -> Schedule:
-    return Schedule(epochs, batch, rate, decay=0, optimiser="adam", warmup=0.2, steps=steps)
+    return Schedule(epochs, batch, rate, decay=0, optimiser="adam", warmup=epochs / 10, steps=steps)
 
 
 _SMOKE = _adam(2, 2, 1e-3, batch=4)
 # Section 5.2 of Lin et al.: 15,000 steps of 16 pairs at a constant rate.
 _LIN = Schedule(30, 16, 1e-4, decay=5e-4, optimiser="adam", final_rate=1, steps=500)
-_ALEXNET = Preset(Pixels((227, 227)), Model("alexnet"), _LIN)
-_LOCATOR = Trunk(Model(RESNET18), (160, 320), "layer3")
 # With one rate for all layers or a shorter warm-up, the first steps wreck DINOv2's features, at worst down to chance.
-_TUNING = Schedule(3, 16, 5e-4, decay=0, warmup=1, backbone_rate=0.125, layer_decay=0.8)
+_TUNING = Schedule(5, 16, 5e-4, decay=0, warmup=0.75, backbone_rate=0.12, layer_decay=0.9)
+_QUICK = CrossDomainPreset(
+    classifier=Preset(WIDE, Model(DINO_SMALL, tuned=2, warm_head=True), replace(_TUNING, backbone_rate=0.2, steps=50)),
+    loss_layer="pool",
+    last_block="block12",
+    upscale=Upscale(32, 3, smooth=True),
+    pretraining=_adam(5, 30, 1e-3),
+    stage_one=_adam(5, 24, 3e-4),
+    twin_picture=_adam(5, 160, 1e-3),
+    twin=_adam(5, 120, 5e-4, batch=8),
+    tuning=_TUNING,
+)
 CROSS_DOMAIN = {
     "smoke": CrossDomainPreset(
-        classifier=Preset(Pixels((32, 64)), replace(TINY, tuned=0, hidden=16), Schedule(2, 16, 1e-2, steps=4)),
-        upscale=Upscale(8, 1, residual=True),
-        pretraining=_SMOKE,
-        loss_network=TINY,
-        loss_layer="pool",
-        stage_one=_SMOKE,
+        Preset(Pixels((32, 64)), replace(TINY, tuned=1, warm_head=True), Schedule(2, 16, 1e-3, steps=2)),
+        *("pool", "layer4", Upscale(8, 1, smooth=True)),
+        *[_SMOKE] * 5,
         locator=Trunk(TINY, (64, 64), "layer3"),
-        tuning=Preset(Pixels((32, 64)), replace(TINY, warm_head=True), _SMOKE),
-        joint_layer="layer4",
+        map_network=Trunk(TINY, (64, 64), "layer2"),
+        twin_channels=4,
     ),
-    "quick": CrossDomainPreset(
-        classifier=Preset(WIDE, Model(DINO_SMALL, tuned=0, hidden=512), Schedule(30, 64, 1e-3, warmup=1, steps=30)),
-        upscale=Upscale(32, 3, residual=True),
-        pretraining=_adam(3, 50, 1e-3),
-        loss_network=Model(RESNET18),
+    "quick": _QUICK,
+    # Rendered cars are simple, and their cameras' photos are small. So the same structure fits a smaller network.
+    "quick, built-in": CrossDomainPreset(
+        classifier=Preset(
+            Pixels((64, 128)), Model(RESNET18, tuned=2), Schedule(4, 32, 2e-3, warmup=0.4, backbone_rate=0.5, steps=20)
+        ),
         loss_layer="pool",
-        stage_one=_adam(4, 30, 3e-4),
-        locator=_LOCATOR,
-        tuning=Preset(WIDE, Model(DINO_SMALL, warm_head=True), _TUNING),
-        joint_layer="block12",
+        last_block="layer4",
+        upscale=Upscale(32, 3, smooth=True),
+        pretraining=_adam(4, 25, 1e-3),
+        stage_one=_adam(4, 20, 3e-4),
+        twin_picture=_adam(4, 100, 2e-3),
+        twin=_adam(4, 25, 5e-4),
+        tuning=Schedule(4, 32, 2e-3, warmup=0.4, backbone_rate=0.5, steps=15),
+        locator=Trunk(Model(RESNET18), (96, 192), "layer3"),
+        twin_channels=24,
     ),
-    "full": CrossDomainPreset(
-        classifier=Preset(Pixels((224, 224)), Model(RESNET18, hidden=512), Schedule(20, 64, 1e-3, warmup=1, steps=250)),
-        upscale=Upscale(64, 6, residual=True),
+    "full": replace(
+        _QUICK,
+        classifier=Preset(WIDE, Model(DINO_SMALL, warm_head=True), replace(_TUNING, epochs=10, batch=32, steps=250)),
+        upscale=Upscale(64, 6, smooth=True),
         pretraining=_adam(10, 500, 1e-3),
-        loss_network=Model(RESNET18),
-        loss_layer="pool",
         stage_one=_adam(10, 500, 3e-4),
-        locator=_LOCATOR,
-        tuning=Preset(Pixels((224, 224)), Model(DINO_SMALL, warm_head=True), replace(_TUNING, epochs=10, batch=32)),
-        joint_layer="block12",
+        twin_picture=_adam(10, 1000, 1e-3),
+        twin=_adam(10, 500, 5e-4),
+        tuning=replace(_TUNING, epochs=10, batch=32),
+        twin_channels=64,
     ),
     "paper": CrossDomainPreset(
-        classifier=_ALEXNET,
-        upscale=Upscale(56, 4, residual=False),
-        pretraining=_LIN,
-        loss_network=_ALEXNET.model,
-        loss_layer="fc6",
-        stage_one=_LIN,
-        locator=Trunk(_ALEXNET.model, (227, 227), "conv5"),
-        tuning=_ALEXNET,
-        joint_layer="conv5",
+        Preset(Pixels((227, 227)), Model("alexnet"), _LIN),
+        *("fc6", "conv5", Upscale(56, 4, residual=False)),
+        *[_LIN] * 5,
+        locator=Trunk(Model("alexnet"), (227, 227), "conv5"),
     ),
 }
 
@@ -111,54 +126,81 @@ class Stages:
     def web(self) -> pd.DataFrame:
         return in_domain(self.rows, "web")
 
-    def classifier(self, view: pd.DataFrame, objective: Objective | None = None) -> Recipe:
-        recipe = self.preset.classifier(Data(view, self.classes), self.seed).change(
-            **self.overrides.get("classifier", {})
-        )
-        return recipe.change(objective=objective) if objective else recipe
+    @cached_property
+    def test(self) -> pd.DataFrame:
+        return self.rows[self.rows["side"] == "test"]
+
+    @cached_property
+    def degraded_web(self) -> pd.DataFrame:
+        return derive(self.web, self.camera)
+
+    def enlarged(self, rows: pd.DataFrame, by: Recipe | None = None) -> pd.DataFrame:
+        """`rows` behind a hallucination network, or else behind its bicubic resize alone."""
+        return hallucinated(rows, by) if by else self.framed(low_view(rows, self.target_only))
+
+    def framed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return derive(rows, Resize(self.target_only.pixels.size))
+
+    def classifier(self, view: pd.DataFrame, method: Method | None = None) -> Recipe:
+        """Stage two (Figure 4), and every baseline."""
+        recipe = self.preset.classifier(Data(view, self.classes), self.seed)
+        return recipe.change(objective=method or recipe.objective, **self.overrides.get("classifier", {}))
+
+    def frozen(self, view: pd.DataFrame) -> Recipe:
+        """The same backbone untuned, for an arm that answers by the nearest class. Its head goes unused."""
+        return self.classifier(view).change(tuned=0, warm_head=False, augment="none", epochs=1, steps=1)
 
     @cached_property
     def target_only(self) -> Recipe:
         return self.classifier(self.surveillance)
 
-    def _stage(self, name: str, rows: pd.DataFrame, model: Model, objective: Objective, schedule: Schedule) -> Recipe:
-        pixels = Pixels(self.target_only.pixels.size)
-        recipe = Recipe(Data(rows, self.classes), pixels, model, objective, schedule, self.seed)
+    @property
+    def camera(self) -> AnyCamera:
+        """It knows nothing of the real cameras: its widths lie about that of the hallucination network's input."""
+        width = self.target_only.pixels.size[1] / 2
+        return AnyCamera((round(0.35 * width), round(1.05 * width)))
+
+    def _stage(self, name: str, rows: pd.DataFrame, method: Method, schedule: Schedule | None = None) -> Recipe:
+        pixels, model = self.target_only.pixels, self.target_only.model
+        backbone = Model(model.backbone, model.weights, mixed=model.mixed)
+        schedule = schedule or getattr(self.preset, name)
+        recipe = Recipe(Data(rows, self.classes), Pixels(pixels.size), backbone, method, schedule, self.seed)
         return recipe.change(**self.overrides.get(name, {}))
 
     @cached_property
     def _web_with_validation(self) -> pd.DataFrame:
-        """Pre-training sees no surveillance photo, so a twentieth of the web photos picks its epoch."""
+        """These stages see no surveillance photo, so a twentieth of the web photos picks their epoch."""
         lot = stable_uniform(self.web["group"].tolist(), "pretraining", self.seed)
         return self.web.assign(side=np.where(lot <= np.quantile(lot, 0.05), "val", "train"))
 
     @cached_property
     def pretraining(self) -> Recipe:
         """Figure 6."""
-        preset = self.preset
-        return self._stage(
-            "pretraining", self._web_with_validation, preset.loss_network, preset.upscale, preset.pretraining
-        )
+        return self._stage("pretraining", self._web_with_validation, self.preset.upscale)
 
     @cached_property
     def stage_one(self) -> Recipe:
         """Figure 3."""
-        objective = Hallucination(self.pretraining, self.preset.loss_layer)
-        return self._stage("stage_one", self.rows, self.preset.loss_network, objective, self.preset.stage_one)
+        return self._stage("stage_one", self.rows, Hallucination(self.pretraining, self.preset.loss_layer))
 
-    def tuned(self, view: pd.DataFrame) -> Recipe:
-        """A classifier of which every layer trains, for a number of steps that does not depend on the view."""
-        recipe = self.preset.tuning(Data(view, self.classes), self.seed)
-        return recipe.change(
-            **{"steps": recipe.schedule.steps or 2 * len(self.classes), **self.overrides.get("tuning", {})}
+    @cached_property
+    def twin_picture(self) -> Recipe:
+        method = Twin(self.camera, self.preset.map_network, self.preset.twin_channels)
+        return self._stage("twin_picture", self._web_with_validation, method)
+
+    @cached_property
+    def twin(self) -> Recipe:
+        return self._stage("twin", self._web_with_validation, TwinTokens(self.twin_picture, self.preset.last_block))
+
+    def tuned(self, rows: pd.DataFrame, **left_out: Any) -> Recipe:
+        """`Joint` without the hallucination network, and with whatever else is `left_out`, on one budget."""
+        method, schedule = Joint(self.preset.last_block, self.camera), self.preset.tuning
+        recipe = self.classifier(rows, replace(method, **left_out)).change(
+            tuned=None, warm_head=True, schedule=schedule
         )
+        return recipe.change(**{"steps": schedule.steps or 4 * len(self.classes), **self.overrides.get("tuning", {})})
 
-    def joint(self, cameras: tuple[Degrade, ...]) -> Recipe:
-        """The pre-trained hallucination network and the `tuned` classifier, trained as one on the same budget."""
-        objective = Joint(self.pretraining, cameras, self.preset.joint_layer)
-        return self.tuned(self.rows).change(objective=objective, framing="half", **self.overrides.get("joint", {}))
-
-
-def blind_cameras(widths: tuple[float, float], copies: int) -> tuple[Degrade, ...]:
-    """Degradations from slight to harsh. All that they know of the real cameras is how wide their photos are."""
-    return tuple(Degrade(widths, (0.2, 1.4), (0, 8), (25, 90), light=0.1, copy=copy + 1) for copy in range(copies))
+    @cached_property
+    def joint(self) -> Recipe:
+        """The twins' hallucination network and the `tuned` classifier, trained as one."""
+        return self.tuned(self.rows).change(start=self.twin_picture, framing="half", **self.overrides.get("joint", {}))

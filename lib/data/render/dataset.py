@@ -10,26 +10,30 @@ import pandas as pd
 import xxhash
 
 from lib.data.render.car import build_car
-from lib.data.render.designs import Design, designs
+from lib.data.render.designs import MAKES, Design, designs
 from lib.data.render.photo import photograph
 from lib.data.render.shots import Shot, track_shots, web_shot
 from lib.data.stores import checksummed_folder
 from lib.system.files import cache_home
+from lib.system.processes import progress_bar
 
 TRUTH = "truth.json"
 
 
 class Size(NamedTuple):
-    """The number of makes, of web photos and tracks in a class, of frames in a track, and of facelifts in a make."""
+    """Photos and tracks are those of one class. The last `test_photos` and `test_tracks` of them are marked test."""
 
     makes: int
+    facelifts: int  # in a make
     web_photos: int
+    test_photos: int
+    watched_makes: int  # those that the cameras see
     tracks: int
-    frames: int
-    facelifts: int
+    test_tracks: int
+    frames: int  # in a track
 
 
-SIZES = {"standard": Size(6, 26, 8, 3, 2), "tiny": Size(2, 12, 6, 2, 0)}
+SIZES = {"standard": Size(6, 2, 90, 60, 3, 90, 30, 2), "tiny": Size(2, 0, 12, 0, 2, 6, 0, 2)}
 
 
 def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
@@ -50,20 +54,24 @@ def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]
     rng = np.random.default_rng([seed, 1])
     for number, design in enumerate(designs(size.makes, seed, size.facelifts)):
         shots = [("", web_shot(rng)) for _ in range(size.web_photos)]
-        for track in range(number * size.tracks, (number + 1) * size.tracks):
+        watched = design.make in MAKES[: size.watched_makes]
+        for track in range(number * size.tracks, (number + watched) * size.tracks):
             shots += [(f"track {track}", shot) for shot in track_shots(rng, size.frames)]
         yield design, shots
 
 
 def _write(folder: Path, size: Size, seed: int) -> None:
     rows: list[dict[str, Any]] = []
-    for design, shots in plan(size, seed):
+    for design, shots in progress_bar(list(plan(size, seed)), desc="Rendering cars", unit="class"):
         car = build_car(design)
-        for track, shot in shots:
+        for number, (track, shot) in enumerate(shots):
             image, truth = photograph(car, shot)
             name, domain = f"{len(rows):04}.jpg", "surveillance" if track else "web"
             image.save(folder / name, quality=70 if track else 92)
-            rows.append(dict(path=name, label=design.label, domain=domain, track=track, camera=shot.camera, **truth))
+            first_test = len(shots) - size.test_tracks * size.frames if track else size.web_photos - size.test_photos
+            split = "" if not size.test_photos else "test" if number >= first_test else "train"
+            facts = {"label": design.label, "domain": domain, "track": track, "camera": shot.camera, "split": split}
+            rows.append({"path": name, **facts, **truth})
     (folder / TRUTH).write_text(json.dumps(rows), encoding="utf-8")
 
 

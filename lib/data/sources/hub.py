@@ -7,12 +7,12 @@ from typing import Any
 
 import xxhash
 from pandas import DataFrame
-from tqdm.auto import tqdm
 
 from lib.data.notices import notify
 from lib.data.sources.layout import side_named
 from lib.data.stores import checksummed_folder
 from lib.system.files import cache_home
+from lib.system.processes import progress_bar
 
 PREFIX = "hf:"
 
@@ -78,7 +78,7 @@ def _download(name: str, config: str, folder: Path) -> None:
     photos: list[tuple[str, str, str]] = []
     for part in parts:
         rows = splits[part].select_columns([images[0], label_column])
-        for row in tqdm(rows.cast_column(images[0], datasets.Image(decode=False)), f"Fetching {part}", unit=" photos"):
+        for row in progress_bar(rows.cast_column(images[0], datasets.Image(decode=False)), desc=f"Fetching {part}"):
             image, label = row[images[0]], row[label_column]
             if image is None or label in (None, -1):  # A withheld label is stored as -1.
                 continue
