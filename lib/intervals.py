@@ -51,7 +51,7 @@ class Interval:
 
 
 def verdict(interval: Interval) -> tuple[str, str]:
-    """Whether the claim that the contrast is above zero "holds", "fails" or is "inconclusive"; or why it is not judged."""
+    """Whether the claim that it is above zero "holds", "fails" or is "inconclusive"; or why it is not judged."""
     if interval.void:
         return "not judged", interval.void
     if interval.seeds < FEWEST_SEEDS:
@@ -82,8 +82,6 @@ def contrast(terms: Sequence[tuple[float, pd.DataFrame]], metric: str) -> Interv
     seeds = [sorted(trials["seed"].unique().tolist()) for _, trials in terms]
     if any(own != seeds[0] for own in seeds):
         raise ValueError(f"Arms are paired by seed, but theirs differ: {seeds}. Keep the seeds that all have.")
-    if any("photo" in trials and trials.duplicated(["seed", "photo"]).any() for _, trials in terms):
-        raise ValueError("One side holds several arms, which would be pooled. Select one, by all of its tags.")
 
     codes, groups = pd.factorize(pd.concat([trials["group"] for _, trials in terms]))
     codes_by_arm = np.split(codes, np.cumsum([len(trials) for _, trials in terms])[:-1])
@@ -103,7 +101,7 @@ def contrast(terms: Sequence[tuple[float, pd.DataFrame]], metric: str) -> Interv
 def slope(points: Sequence[tuple[float, pd.DataFrame]], metric: str) -> Interval:
     """The least-squares slope of the arms' metric over their given x.
 
-    The arms are a sample of all possible arms, so the interval is never narrower than their scatter about the line allows.
+    The arms are a sample of all possible arms, so the interval also covers their scatter about the line.
     """
     x = np.array([place for place, _ in points], float)
     x -= x.mean()
@@ -152,5 +150,9 @@ def _photos(trials: pd.DataFrame, columns: Sequence[str]) -> tuple[_Photos, np.n
         raise ValueError("The trials are empty; a metric needs test photos.")
     if broken := [name for name in columns if trials[name].isna().any()]:
         raise ValueError(f"The trials' {broken[0]} column holds NaN; every photo needs a value.")
+    if {"seed", "photo"} <= set(trials) and trials.duplicated(["seed", "photo"]).any():
+        raise ValueError(
+            "These trials hold several arms, which would be pooled. Select one, or give each its own tags."
+        )
     labels, predictions = np.split(pd.factorize(pd.concat([trials["label"], trials["prediction"]]))[0], 2)
     return _Photos(labels, predictions, trials["score"].to_numpy(np.float64)), trials["known"].to_numpy(bool)

@@ -78,8 +78,8 @@ def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
 def pick_channels(maps: Tensor, domains: Sequence[str], count: int = 3) -> list[int]:
     """The `count` best channels, best first, that mark different parts.
 
-    After each pick, a channel's score is scaled twice. Once by how far its peaks lie from the nearest picked peak, up to
-    a fifth of the photo, on average. And once by how unlike a picked one it looks there, in the layer's mean feature
+    After each pick, a channel's score is scaled twice. Once by how far its peaks lie from the nearest picked peak, up
+    to a fifth of the photo, on average. And once by how unlike a picked one it looks there, in the layer's mean feature
     column: two wheels lie far apart, and look the same.
     """
     if not 1 <= count <= maps.shape[1]:

@@ -74,6 +74,8 @@ class Arm:
 
 
 def arm(recipe: Recipe, test: pd.DataFrame, gallery: pd.DataFrame | None = None, **tags: Any) -> Arm:
+    if taken := [name for name in tags if name in PHOTO_COLUMNS and name != "score"]:
+        raise ValueError(f"The trials have a column `{taken[0]}` of their own. Give that tag another name.")
     return Arm(recipe, test, tags, gallery)
 
 

@@ -10,7 +10,7 @@ from lib.system.workspace import Workspace
 def _in_words(run: StoredRun) -> str:
     try:
         record = run.record
-    except ValueError as error:
+    except ValueError as error:  # one damaged run must not hide the others
         return str(error)
     model, (height, width) = record["recipe"]["model"], record["recipe"]["pixels"]["size"]
     tuned = {None: "", 0: ", the head alone"}.get(model["tuned"], f", the last {model['tuned']} blocks")
@@ -26,7 +26,8 @@ def _in_words(run: StoredRun) -> str:
 def describe_runs(folder: str) -> str:
     """`folder` is a results folder, or a folder of runs. The newest comes last."""
     given = Path(folder).expanduser()
-    place = given if folder and stored_runs(given) else Workspace.at(given if folder else "", "cpu").runs
+    held = [place for place in (given, given / "runs") if folder and stored_runs(place)]
+    place = held[0] if held else Workspace.at(folder, "cpu").runs
     if not (runs := sorted(stored_runs(place), key=lambda run: run.folder.stat().st_mtime)):
         raise FileNotFoundError(f"There is no stored run in {place}. Give the results folder of a `carstudy run`.")
-    return "\n".join([*map(_in_words, runs), f"{len(runs)} runs in {place}"])
+    return "\n".join([*map(_in_words, runs), f"{len(runs)} run{'s' * (len(runs) > 1)} in {place}"])

@@ -8,7 +8,9 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,14 +18,15 @@ import torch.nn.functional as F
 import xxhash
 from pandas import DataFrame
 from torch import Tensor
-from torchvision.io import ImageReadMode, decode_jpeg, encode_jpeg, read_file
+from torchvision import io
 from torchvision.transforms.v2.functional import autocontrast, equalize, rgb_to_grayscale
 
 from lib.data.photos import read_photo
 from lib.system.processes import prefetched
 
-# JFIF, with a frame header of 8 bits and three colours: so not CMYK, and with no EXIF not rotated.
+# JFIF, with a frame header of 8 bits and three colours: so not CMYK.
 _PLAIN_JPEG = re.compile(rb"\xff\xd8\xff\xe0..JFIF.*\xff[\xc0\xc2]\x00\x11\x08....\x03", re.DOTALL)
+_NO_DECODER = (RuntimeError, AttributeError)  # torchvision refuses a file, lacks nvJPEG, or has dropped its decoders
 ASPECTS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 LEVEL = 10 / 14
@@ -74,12 +77,12 @@ def cropped_originals(
     records, on_card = list(rows.itertuples()), _decodes_jpegs(device)
 
     def read(row: Any) -> Tensor:
-        data = read_file(row.path)
-        head, end = data.numpy()[:1024].tobytes(), data.numpy()[-2:].tobytes()
-        plain = _PLAIN_JPEG.match(head) and b"Exif" not in head and end == b"\xff\xd9" and row.box is None
-        if not plain or xxhash.xxh3_128_hexdigest(data.numpy()) != row.digest:
-            return read_photo(row.path, row.box, digest=row.digest)
-        return data if on_card else decode_jpeg(data, ImageReadMode.RGB)  # type: ignore[return-value]
+        content = Path(row.path).read_bytes() if row.box is None else b""
+        if _is_plain_jpeg(content) and xxhash.xxh3_128_hexdigest(content) == row.digest:
+            data = torch.frombuffer(bytearray(content), dtype=torch.uint8)
+            with suppress(*_NO_DECODER):
+                return data if on_card else io.decode_jpeg(data, io.ImageReadMode.RGB)
+        return read_photo(row.path, row.box, digest=row.digest)
 
     def load(positions: Tensor, generator: torch.Generator) -> Any:
         # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
@@ -91,19 +94,26 @@ def cropped_originals(
         if not on_card:
             return loaded
         files = [item for item in loaded if item.ndim == 1]
-        decoded = iter(decode_jpeg(files, ImageReadMode.RGB, device) if files else ())
+        try:
+            decoded = iter(io.decode_jpeg(files, io.ImageReadMode.RGB, device) if files else ())
+        except _NO_DECODER:
+            decoded = (read_photo(file.numpy().tobytes()).to(device) for file in files)
         return random_crops([next(decoded) if item.ndim == 1 else item.to(device) for item in loaded], size, generator)
 
     return load, decode
 
 
+def _is_plain_jpeg(content: bytes) -> bool:
+    """Whole, and with no EXIF or XMP before its pixels, either of which could turn it."""
+    turned = b"\xff\xe1" in content[: content.find(b"\xff\xda")]
+    return bool(_PLAIN_JPEG.match(content[:1024])) and not turned and content.endswith(b"\xff\xd9")
+
+
 def _decodes_jpegs(device: torch.device) -> bool:
-    """Some builds of torchvision, and some drivers, have no nvJPEG."""
-    try:
-        sample = encode_jpeg(torch.zeros(3, 16, 16, dtype=torch.uint8))
-        return device.type == "cuda" and len(decode_jpeg([sample], device=device)) == 1  # type: ignore[list-item]
-    except RuntimeError:
-        return False
+    with suppress(*_NO_DECODER):
+        blank = torch.zeros(3, 16, 16, dtype=torch.uint8)
+        return device.type == "cuda" and len(io.decode_jpeg([io.encode_jpeg(blank)], device=device)) == 1
+    return False
 
 
 def random_flip(batch: Tensor, generator: torch.Generator) -> Tensor:

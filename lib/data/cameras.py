@@ -34,9 +34,8 @@ def _exposed(image: Image.Image, light: float, noise: Range, chance: np.random.G
 
 
 def _compressed(pixels: np.ndarray, quality: float, kind: str = "JPEG") -> Tensor:
-    Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8)).save(
-        file := io.BytesIO(), kind, quality=round(quality)
-    )
+    image = Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
+    image.save(file := io.BytesIO(), kind, quality=round(quality))
     return read_photo(file.getvalue())
 
 
@@ -62,7 +61,7 @@ class Degrade(SimulatedCamera):
 class AnyCamera(SimulatedCamera):
     """A camera of which nothing is known, from slight faults to harsh ones.
 
-    Beside `Degrade`'s kinds of fault it has other ways of shrinking, motion blur, sharpening halos and a grey night mode.
+    Beside `Degrade`'s faults it has other ways of shrinking, motion blur, sharpening halos and a grey night mode.
     """
 
     width: Range

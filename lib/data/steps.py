@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision.transforms.v2.functional import center_crop
 
+from lib.data.decoding import Size
 from lib.data.views import PhotoStep
 from lib.models.box3d import unpack
 from lib.models.hallucination import half_size
 from lib.parts import part_box
-
-Size = tuple[int, int]  # height, width
 
 
 def resize(photo: Tensor, size: Size) -> Tensor:
@@ -22,7 +21,7 @@ def resize(photo: Tensor, size: Size) -> Tensor:
 
 @dataclass(frozen=True)
 class Resize(PhotoStep):
-    """Stretch to `size`, bicubically."""
+    """Stretch to `size` (height, width), bicubically."""
 
     size: Size
     least_size = True

@@ -12,7 +12,7 @@ from lib.data.steps import Resize
 from lib.data.views import NetworkStep, arrays, derive
 from lib.engine.inputs import starting_layers
 from lib.engine.recipe import Model, Recipe
-from lib.models.arithmetic import arithmetic
+from lib.models.arithmetic import arithmetic, half_type
 from lib.models.backbones import Frozen
 from lib.system.devices import inference_batch, machine_name
 from lib.system.workspace import Workspace
@@ -24,7 +24,9 @@ class _Timing(NetworkStep):
 
     model: Model
     size: tuple[int, int]
-    machine: str
+
+    def variant(self, workspace: Workspace) -> tuple[str, str]:
+        return machine_name(workspace.device), str(half_type(workspace.device, self.model.mixed))
 
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
         network = Frozen(starting_layers(self.model, self.size)).to(workspace.device)
@@ -44,6 +46,5 @@ class _Timing(NetworkStep):
 
 
 def costs(recipe: Recipe, workspace: Workspace) -> dict[str, float]:
-    size = recipe.pixels.size
-    view = derive(recipe.data.train.head(1), Resize(size), _Timing(recipe.model, size, machine_name(workspace.device)))
+    view = derive(recipe.data.train.head(1), Resize(recipe.pixels.size), _Timing(recipe.model, recipe.pixels.size))
     return dict(zip(("million_parameters", "photos_per_second"), arrays(view, workspace)[0].tolist(), strict=True))

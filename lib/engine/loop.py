@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -95,6 +96,7 @@ class Stepper:
             learner.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = make_optimiser(learner, schedule)
         self.scaler = torch.amp.GradScaler(enabled=half_type(device, learner.mixed) == torch.float16)
+        self.lacks_scale = self.scaler.is_enabled()
         choice = os.environ.get("CARSTUDY_COMPILE")
         self.loss = compiled(learner, device) if choice == "1" else learner.loss
         self.undecided = not choice and device.type == "cuda" and learner.mixed
@@ -105,7 +107,7 @@ class Stepper:
             group["lr"] = group["peak"] * rate_share(step, self.steps, self.schedule)
         if self.undecided and self.taken in TIMED_STEPS:
             self._compile_if_it_pays(self.schedule.epochs * self.steps - step)
-        if self.scaler.is_enabled() and not self.taken:
+        if self.lacks_scale:
             self._find_scale(batch)
         terms = self._gradients(batch)
         self.scaler.step(self.optimiser)
@@ -117,11 +119,12 @@ class Stepper:
         self.optimiser.zero_grad()
         with arithmetic(self.device, self.learner.mixed):
             terms = self.loss(batch)
-        self.scaler.scale(sum(terms.values(), start=0)).backward()  # type: ignore[arg-type, call-overload]
+        self.scaler.scale(reduce(torch.add, terms.values())).backward()
         return terms
 
     def _find_scale(self, batch: Batch) -> None:
         """float16 skips each step whose gradients overflow, and a short run cannot spare the first ten."""
+        self.lacks_scale = False
         for _ in range(20):
             self._gradients(batch)
             gradients = [weight.grad for weight in self.learner.parameters() if weight.grad is not None]
@@ -200,4 +203,5 @@ def _resume(stepper: Stepper, checkpoint: Path) -> tuple[dict[str, Tensor], Hist
             moments[name] = torch.empty_like(weight).copy_(moments[name])
     if state["scaler"]:
         stepper.scaler.load_state_dict(state["scaler"])
+        stepper.lacks_scale = False
     return state["best"], state["history"]

@@ -45,12 +45,13 @@ class Data:
 
     def __init__(self, rows: pd.DataFrame, classes: Sequence[str]) -> None:
         rows = derive(rows[rows["side"] != "test"])
-        facts = [photo_names(rows), chain_keys(rows), *(rows[name].tolist() for name in ("side", "domain", "label"))]
+        chains = chain_keys(rows)
+        facts = [photo_names(rows), chains, *(rows[name].tolist() for name in ("side", "domain", "label"))]
         identities = ["\0".join(fact) for fact in zip(*facts, strict=True)]
         # Sorted by content, so that moving or renaming photos changes neither the key nor the batches.
         order = sorted(range(len(rows)), key=identities.__getitem__)
         self.rows = rows.assign(row=rows.index).iloc[order].reset_index(drop=True)  # `row` is its index in the view
-        self.classes = tuple(classes)
+        self.classes, self.chain_keys = tuple(classes), set(chains)
         self.key = text_key("\n".join([*self.classes, *sorted(identities)]))
 
     @cached_property
@@ -163,6 +164,10 @@ class Recipe:
     def key(self) -> str:
         return key_of((RESULT_VERSION, VIEW_VERSION, fields_of(self)))
 
+    def is_outdated(self) -> bool:
+        """Whether a user's code, or a value that it reads, has changed since the key was taken."""
+        return self.key != replace(self).key or self.data.chain_keys != set(chain_keys(self.data.rows))
+
     def change(self, **settings: Any) -> "Recipe":
         """A copy with other settings, named as fields of the recipe or of its pixels, model, objective or schedule."""
         whole = fields_of(self)
@@ -187,9 +192,13 @@ class Recipe:
 def _recipes_in(value: Any) -> Iterator[Recipe]:
     if isinstance(value, Recipe):
         yield value
-    elif isinstance(value, tuple) or is_dataclass(value):
-        for item in value if isinstance(value, tuple) else fields_of(value).values():
+    elif isinstance(value, tuple | list):
+        for item in value:
             yield from _recipes_in(item)
+    elif isinstance(value, dict):
+        yield from _recipes_in(list(value.values()))
+    elif is_dataclass(value) and not isinstance(value, type):
+        yield from _recipes_in(vars(value))  # a subclass without @dataclass holds more than its fields
 
 
 SETTINGS = [field.name for part in (Pixels, Model, Schedule) for field in fields(part)]

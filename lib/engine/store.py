@@ -29,7 +29,7 @@ from lib.system.keys import describe, file_key, seed_of
 from lib.system.workspace import Workspace
 
 RUN_FORMAT = 1
-LOG_SECONDS = 60
+TENSORBOARD_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -95,11 +95,11 @@ class RunStep(NetworkStep):
         return checksum, str(half_type(workspace.device, self.recipe.objective.mixed(self.recipe)))
 
 
-def reporting(
+def _with_tensorboard(
     recipe: Recipe, workspace: Workspace, report: Callable[[Progress], None] | None
 ) -> Callable[[Progress], None]:
     """With the `tensorboard` extra, a run that lasts a minute also logs each epoch below `runs/tensorboard`."""
-    due, logged = time.monotonic() + LOG_SECONDS if find_spec("tensorboard") else math.inf, 0
+    due, logged = time.monotonic() + TENSORBOARD_SECONDS if find_spec("tensorboard") else math.inf, 0
 
     def each_step(progress: Progress) -> None:
         nonlocal logged
@@ -134,7 +134,7 @@ def train_one(recipe: Recipe, workspace: Workspace, report: Callable[[Progress],
                 torch.manual_seed(seed_of(recipe.seed, "start"))
                 stepper = Stepper(Learner(recipe, workspace), recipe.schedule, len(train), workspace.device)
                 weights, history = train_loop(
-                    stepper, train, val, recipe.seed, checkpoint, reporting(recipe, workspace, report)
+                    stepper, train, val, recipe.seed, checkpoint, _with_tensorboard(recipe, workspace, report)
                 )
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says it

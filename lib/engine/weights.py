@@ -1,13 +1,17 @@
 """Finding a backbone's starting weights. Weights that cannot be had are an error, never a random start."""
 
+import inspect
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 from torchvision.models import AlexNet_Weights, alexnet
+
+from lib.system.processes import progress_bar
 
 PRETRAINED, RANDOM = "pretrained", "random"
 
@@ -54,6 +58,11 @@ def _weight_names(backbone: str) -> tuple[list[str], set[str]]:
     return [name for name, _ in bare.named_parameters()], {*whole.state_dict(), *dict(whole.named_buffers())}
 
 
+def _bar(name: str = "", **settings: Any) -> Any:
+    """`name` is the hub's own addition to tqdm's settings."""
+    return progress_bar(None, **settings | {"leave": False})
+
+
 @cache
 def _published(backbone: str) -> Path:
     if backbone == "alexnet":
@@ -69,8 +78,10 @@ def _published(backbone: str) -> Path:
     # A stored copy is used without asking the hub, so that a rerun needs no network and keeps its key.
     if isinstance(stored := try_to_load_from_cache(repository, "model.safetensors"), str):
         return Path(stored)
+    # The hub's own bar is a widget, which would stay in the notebook. Its early versions take no other.
+    bar: dict[str, Any] = {"tqdm_class": _bar} if "tqdm_class" in inspect.signature(hf_hub_download).parameters else {}
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return Path(hf_hub_download(repository, "model.safetensors", **bar))
     except Exception as error:  # the hub client's network errors share no base class
         raise FileNotFoundError(
             f"The weights of {backbone} could not be downloaded. Fetch "

@@ -139,11 +139,10 @@ class CrossDomainStudy(Experiment):
 
     @property
     def choice_file(self) -> Path:
-        """Where the `parts` widget saves. A choice made on other photos or with another network is never overwritten."""
+        """Where the `parts` widget saves. A choice made on other photos or by another network is never overwritten."""
         first = self.out / "part_choice.json"
-        if not first.exists() or self._suits(PartChoice.load(first)):
-            return first
-        return self.out / f"part_choice-{key_of((self.photos_key, self.locator.model))[:8]}.json"
+        own = first.with_stem(f"part_choice-{key_of((self.photos_key, self.locator.model))[:8]}")
+        return own if own.exists() or (first.exists() and not self._suits(PartChoice.load(first))) else first
 
     def _suits(self, choice: PartChoice) -> bool:
         return choice.locator.model == self.locator.model and choice.chosen_on in (self.photos_key, "")
@@ -158,6 +157,10 @@ class CrossDomainStudy(Experiment):
         choice = automatic_choice(self.locator, rows, self.parameters.get("share", 0.4), self.workspace)
         return replace(choice, chosen_on=self.photos_key)
 
+    @cached_property
+    def parts(self) -> PartChoice | None:
+        """The saved choice as it was at the set-up, in a notebook that has the parameter `parts`."""
+        return self.saved_choice if "parts" in self.parameters else None
+
     def other_inputs(self) -> Any:
-        self.parts = self.saved_choice if "parts" in self.parameters else None
         return self.parts

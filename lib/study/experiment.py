@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,9 +19,9 @@ from lib.show.live import live_curves
 from lib.show.record import Record, paragraph
 from lib.study.notebook import Notebook
 from lib.study.parameters import Kind, checked
-from lib.system.files import default_out, project_folder
+from lib.system.files import default_out
 from lib.system.keys import key_of, text_key
-from lib.system.own_code import read_own_file
+from lib.system.own_code import file_and_name, read_own_file
 from lib.system.workspace import Workspace
 from lib.training.dispatch import train
 from lib.training.presets import preset_name
@@ -30,7 +29,8 @@ from lib.trials import Arm, trials_of
 
 BUILT_IN = "rendered"
 SPLITS = {"published": "the source's own", "random": "random", "camera": "by camera", "hard": "hard"}
-PATHS = ("data", "web", "ssb", "class_map", "parts", "own_loss", "own_score", "photo")
+OWN_CODE = ("own_loss", "own_score")
+PATHS = ("data", "web", "ssb", "class_map", "parts", "photo", *OWN_CODE)
 
 
 class Experiment:
@@ -51,9 +51,9 @@ class Experiment:
         if isinstance(parameters, Notebook):
             given = parameters.parameters
         else:  # a script may name the known classes
-            named = {"known": [str]} if isinstance(parameters.get("known"), list | tuple) else {}
-            given = checked(parameters, self.KINDS | named, SETTINGS)  # type: ignore[operator]
-        self.parameters = given | {name: located(given[name]) for name in PATHS if given.get(name)}
+            named: dict[str, Kind] = {"known": [str]} if isinstance(parameters.get("known"), list | tuple) else {}
+            given = checked(parameters, self.KINDS | named, SETTINGS)
+        self.parameters: dict[str, Any] = given | {name: _located(given[name]) for name in PATHS if given.get(name)}
         self.out = results_folder(given.get("out", ""))
         self.workspace = Workspace.at(self.out, given.get("device", "auto"))
         self.preset, self.overrides = preset_name(given.get("preset", "auto")), given.get("overrides", {})
@@ -64,11 +64,12 @@ class Experiment:
         self.built_in = self.source.partition(":")[0] == BUILT_IN
         if self.source == BUILT_IN and self.preset == "smoke":
             self.source += ":tiny"
-        catalog = self.read_catalog()
-        self.signature = self._signature(catalog, given)
+        self.catalog = self.read_catalog()
+        settings = {name: value for name, value in given.items() if name not in ("out", "device")}
+        self.signature = self._signature(settings)
         # Every split, view, trial and table descends from these rows, and so says which study made it.
-        self.catalog = catalog.assign(made_by=self.signature)
-        self.show = Record(self.out, name, self.signature, self._about(given), self.require_current)
+        self.catalog = self.catalog.assign(made_by=self.signature)
+        self.show = Record(self.out, name, self.signature, self._about(settings), self.require_current)
         if self.notebook:
             self.notebook.retire_all_but(self.signature)
         counts = self.catalog["domain"].value_counts().sort_index(ascending=False)
@@ -98,16 +99,14 @@ class Experiment:
         catalog, count = load_catalog(self.source, **options), self.parameters.get("classes")
         return sample_classes(catalog, count, self.parameters.get("skip_classes", 0)) if count else catalog
 
-    def _signature(self, catalog: pd.DataFrame, given: Mapping[str, Any]) -> str:
-        self.catalog = catalog
-        columns = (catalog[name].tolist() for name in ("label", "domain", "group", "camera", "split"))
-        photos = sorted(map(str, zip(photo_names(catalog), chain_keys(catalog), *columns, strict=True)))
-        own_code = [read_own_file(own_file(text)[0]) for name in PATHS[5:7] if (text := self.parameters.get(name))]
-        settings = {name: value for name, value in given.items() if name not in ("out", "device")}
+    def _signature(self, settings: dict[str, Any]) -> str:
+        columns = (self.catalog[name].tolist() for name in ("label", "domain", "group", "camera", "split"))
+        photos = sorted(map(str, zip(photo_names(self.catalog), chain_keys(self.catalog), *columns, strict=True)))
+        own_code = [read_own_file(file_and_name(text)[0]) for name in OWN_CODE if (text := self.parameters.get(name))]
         inputs = text_key("".join(photos)), own_code, self.other_inputs()
         return key_of((__version__, settings | {"preset": self.preset}, inputs))[:12]
 
-    def _about(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def _about(self, given: dict[str, Any]) -> dict[str, Any]:
         origins = sorted(set(self.catalog["origin"]) - {"real"})
         name = "built-in set" if self.built_in else Path(self.source).absolute().name
         changed = any(value for name, value in given.items() if name.endswith("overrides"))
@@ -118,7 +117,7 @@ class Experiment:
             "preset": f"{self.preset} with overrides" if changed else self.preset,
             "proxy": not exact,
             "seeds": self.seeds,
-            "parameters": {name: value for name, value in given.items() if name not in ("out", "device")},
+            "parameters": given,
         }
 
     def require_current(self) -> None:
@@ -160,28 +159,19 @@ class Experiment:
         return {name: stored_run(recipe, self.workspace).history for name, recipe in arms.items()}
 
 
-def located(path: str) -> str:
-    """A relative path starts where `carstudy` was called. JupyterLab starts a kernel one folder below that."""
-    here, there = (Path(folder, own_file(path)[0]).expanduser() for folder in ("", project_folder()))
+def _calling_folder() -> Path:
+    """Where `carstudy` was called, and relative paths start. JupyterLab starts a kernel one folder below that."""
+    return Path.cwd().parent if Path.cwd().name == "notebooks" else Path.cwd()
+
+
+def _located(path: str) -> str:
+    here, there = (folder / Path(file_and_name(path)[0]).expanduser() for folder in (Path(), _calling_folder()))
     named = path.partition(":")[0] in (BUILT_IN, "hf")
-    return str(project_folder() / path) if not named and not here.exists() and there.exists() else path
+    return str(_calling_folder() / path) if not named and not here.exists() and there.exists() else path
 
 
 def results_folder(out: str) -> Path:
-    start = project_folder() if Path.cwd().name == "notebooks" else Path.cwd()
-    return start / Path(out).expanduser() if out else default_out()
-
-
-def own_file(text: str) -> tuple[str, str]:
-    """FILE.py:NAME as its two parts."""
-    file, mark, name = text.rpartition(".py:")
-    return (f"{file}.py", name) if mark else (text, "")
-
-
-def combinations(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Each choice of one value for each setting, where a list holds several."""
-    axes = [values if isinstance(values, list) else [values] for values in settings.values()]
-    return [dict(zip(settings, values, strict=True)) for values in product(*axes)]
+    return _calling_folder() / Path(out).expanduser() if out else default_out()
 
 
 def with_unknowns(split: Split) -> Split:

@@ -3,6 +3,8 @@
 import ast
 from collections.abc import Collection, Mapping
 from copy import deepcopy
+from itertools import takewhile
+from types import FunctionType
 from typing import Any, NoReturn
 
 from lib.study.parameters import INJECTED, Kind, checked
@@ -49,7 +51,7 @@ class Outdated:
 
 
 class Notebook:
-    """Reads the parameters cell back from IPython's `In`, since neither Python nor papermill refuses a misspelt name."""
+    """Reads the parameters cell back from IPython's `In`, since nothing else would refuse a misspelt name."""
 
     def __init__(self, variables: dict[str, Any], kinds: Mapping[str, Kind], settings: Collection[str] = ()) -> None:
         self.variables, cells = variables, variables["In"]
@@ -80,6 +82,9 @@ class Notebook:
         earlier, since = self.variables.setdefault(_SET_UP, (signature, len(cells) - 1))
         if earlier == signature:
             return
+        # What the running cell assigned before it asked for the study is new already.
+        before = takewhile(lambda line: "of_notebook" not in line, map(ast.unparse, ast.parse(cells[-1]).body))
+        new = _names("\n".join(before))[0] | self.parameters.keys()
         made: dict[str, str] = dict.fromkeys(_names(cells[since])[0], cells[since])
         for cell in cells[since + 1 : -1]:
             assigned, read = _names(cell)
@@ -87,7 +92,7 @@ class Notebook:
                 made |= dict.fromkeys(assigned | {name for name in self.variables if f"def {name}(" in cell}, cell)
         for name, cell in made.items():
             value = self.variables.get(name)
-            if not (value is None or name in self.parameters or callable(value)):
+            if not (value is None or name in new or isinstance(value, FunctionType | type | Outdated)):
                 self.variables[name] = Outdated(name, value, cell)
         self.variables[_SET_UP] = signature, len(cells) - 1
 

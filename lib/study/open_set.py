@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from lib.engine.inputs import Trunk
 from lib.engine.method import Method
 from lib.engine.recipe import Data, Recipe
 from lib.scores import Score
-from lib.study.experiment import SPLITS, Experiment, combinations, own_file, with_unknowns
+from lib.study.experiment import SPLITS, Experiment, with_unknowns
 from lib.system.hints import require_known
-from lib.system.own_code import read_own_file
+from lib.system.own_code import file_and_name, read_own_file
 from lib.training.open_set import OwnLoss, defined
 from lib.training.presets import OPEN_SET
 
@@ -77,8 +78,10 @@ class Study(Experiment):
         text, settings = self.parameters.get(f"own_{what}"), self.parameters.get(f"{what}_settings", {})
         if not (text or settings):
             return []
-        if not (place := own_file(text or ""))[1]:
+        if not (place := file_and_name(text or ""))[1]:
             raise ValueError(f"`own_{what}` must be FILE.py:NAME, as in my_{what}.py:mine, not {text!r}.")
-        labels = [(", ".join(f"{key}={value}" for key, value in own.items()), own) for own in combinations(settings)]
+        axes = [values if isinstance(values, list) else [values] for values in settings.values()]
+        choices = [dict(zip(settings, values, strict=True)) for values in product(*axes)]
+        labels = [(", ".join(f"{key}={value}" for key, value in own.items()), own) for own in choices]
         # Marked, so that a user's `energy` or `ls` is never pooled with ours.
         return [(f"{place[1]}({label})", place, own) for label, own in labels]

@@ -1,4 +1,4 @@
-"""A notebook's parameters: checked by name, and read as they were meant, whether typed in a cell or on a command line."""
+"""A notebook's parameters: checked by name, and read as meant, whether typed in a cell or on a command line."""
 
 import ast
 import re
@@ -13,7 +13,7 @@ from lib.system.hints import did_you_mean, require_known
 INJECTED = "# Parameters\n"  # how papermill opens the cell that it adds
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.?inf)", re.IGNORECASE)
 WORDS = {"none": None, "null": None, "true": True, "yes": True, "false": False, "no": False}
-EXAMPLES = {int: "3", float: "0.1", bool: "True", dict: "{'epochs': 3}"}
+_EXAMPLES = {int: "3", float: "0.1", bool: "True", dict: "{'epochs': 3}"}
 Kind = Any  # a type, a tuple of the texts to choose from, or a list of one of these, such as `[float]`
 
 
@@ -62,7 +62,7 @@ def as_meant(name: str, value: Any, kind: Kind) -> Any:
     number = isinstance(value, int | float) and isinstance(value, bool) == (kind is bool)
     if number and (kind is float or (kind is not dict and float(value).is_integer())):
         return kind(value)
-    raise ValueError(f"`{name}` must be a value like {EXAMPLES[kind]}, not {value!r}.")
+    raise ValueError(f"`{name}` must be a value like {_EXAMPLES[kind]}, not {value!r}.")
 
 
 def checked(parameters: Mapping[str, Any], kinds: Mapping[str, Kind], settings: Collection[str] = ()) -> dict[str, Any]:

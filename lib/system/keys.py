@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from functools import cached_property
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,7 +20,9 @@ def added(default: Any) -> Any:
 
 def describe(value: Any, *, whole: bool = False) -> Any:
     """`value` as JSON data. A nested value that has a `key` stands by that key, unless it is asked for `whole`."""
-    if not whole and hasattr(value, "key"):
+    if isinstance(value, type | FunctionType):
+        return {"type": value.__name__, "code": key_of(code_of(value))}
+    if not whole and hasattr(value, "key") and not is_own(type(value)):
         return {"type": type(value).__name__, "key": value.key}
     if dataclasses.is_dataclass(value):
         settings = value.resolved() if hasattr(value, "resolved") else fields_of(value)
@@ -31,14 +34,12 @@ def describe(value: Any, *, whole: bool = False) -> Any:
         return {str(name): describe(item) for name, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [describe(item) for item in value]
-    if hasattr(value, "item"):  # a NumPy number
-        return describe(value.item())
+    if hasattr(value, "tolist"):  # a NumPy number, an array or a tensor
+        return describe(value.tolist())
     if isinstance(value, float) and value.is_integer():
         return int(value)  # α = 1 and α = 1.0 are one setting
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, type | FunctionType):
-        return {"type": value.__name__, "code": key_of(code_of(value))}
     if own := _own_part(value):
         return {"type": type(value).__name__} | own
     raise ValueError(f"A setting must be text, a number, a list or a dataclass, not {type(value).__name__}.")
@@ -49,7 +50,8 @@ def _own_part(value: Any) -> dict[str, str]:
     if not is_own(type(value)):
         return {}
     fields = fields_of(value) if dataclasses.is_dataclass(value) else {}
-    held = {name: item for name, item in vars(value).items() if name not in fields}
+    cached = {name for name in vars(value) if isinstance(getattr(type(value), name, None), cached_property)}
+    held = {name: item for name, item in vars(value).items() if name not in fields and name not in cached}
     return {"own code": key_of(code_of((type(value), held)))}
 
 

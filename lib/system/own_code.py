@@ -4,6 +4,7 @@ import ast
 import builtins
 import dis
 import linecache
+import logging
 import os
 import sys
 import sysconfig
@@ -83,10 +84,15 @@ def _parts(item: Any) -> Any:
     if isinstance(item, type | ModuleType):
         members = [pair for pair in sorted(vars(item).items()) if _is_written(*pair)]
         return getattr(item, "__bases__", ()), members
-    if hasattr(item, "tolist"):
-        return item.tolist()
+    if isinstance(item, logging.Logger):  # through its manager it holds every library's logger
+        return item.name
+    if not is_own(type(item)) and isinstance(getattr(item, "key", None), str):  # a recipe
+        return item.key
+    if hasattr(item, "iloc") or hasattr(item, "tolist"):
+        return item.to_dict() if hasattr(item, "iloc") else item.tolist()
     wrapped = [getattr(item, name, None) for name in ("__func__", "fget", "func", "args", "keywords", "__name__")]
-    return type(item), wrapped, getattr(item, "__dict__", None)
+    # A pattern, a slice or a dtype has no members, and tells its value only as text.
+    return type(item), wrapped, vars(item) if hasattr(item, "__dict__") else repr(item).partition(" at 0x")[0]
 
 
 def _is_written(name: str, member: Any) -> bool:
@@ -100,6 +106,8 @@ def _reached(code: CodeType, function: FunctionType) -> Iterator[Any]:
     for step in dis.get_instructions(code):
         if step.opname == "LOAD_GLOBAL" and step.argval in function.__globals__:
             yield function.__globals__[step.argval]
+        elif step.opname == "IMPORT_NAME" and function.__globals__.get("__file__") == OWN:
+            yield function.__module__  # named after all the texts that it can import
         elif step.opname == "IMPORT_NAME" and _own_module(step.argval.partition(".")[0], sys.path):
             yield import_module(step.argval)
         elif isinstance(step.argval, CodeType):
@@ -115,9 +123,16 @@ def _own_module(name: str, folders: list[str]) -> Path | None:
     return Path(places[0]).parent if places[0].endswith("__init__.py") else Path(places[0])
 
 
+def file_and_name(text: str) -> tuple[str, str]:
+    """FILE.py:NAME as its two parts."""
+    file, mark, name = text.rpartition(".py:")
+    return (f"{file}.py", name) if mark else (text, "")
+
+
 def read_own_file(path: str | Path) -> tuple[str, dict[str, str]]:
     """A file's text, and by name the texts of the user's modules that it imports, directly or not."""
-    path, modules = Path(path).expanduser(), {}
+    path = Path(path).expanduser()
+    modules: dict[str, str] = {}
     PathFinder.invalidate_caches()
 
     def gather(source: str) -> str:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
+from lib.data.decoding import Size
 from lib.data.domains import in_domain
-from lib.data.steps import Size, Unpack
+from lib.data.steps import Unpack
 from lib.data.views import derive
 from lib.engine.classification import Classification
 from lib.engine.loader import Batch, Loader, Side

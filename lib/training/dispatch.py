@@ -70,6 +70,11 @@ def train(recipes: Iterable[Recipe], workspace: Workspace, watch: Watch | None =
             raise DryRunStop(f"{len(missing)} of {len(ordered)} runs would be trained next.")
     if not missing:
         return
+    if outdated := next((recipe for recipe in missing if recipe.is_outdated()), None):
+        raise ValueError(
+            f"The code of {outdated}, or a value or file that it reads, has changed since the recipe was made. "
+            "Run the cell that makes it again."
+        )
     require_writable(workspace.runs)
     failures, tally = {}, Tally(missing, workspace)
     tally.start()

@@ -28,6 +28,9 @@ class Peaks(NetworkStep):
 
     locator: Trunk
 
+    def variant(self, workspace: Workspace) -> str:
+        return self.locator.variant(workspace)
+
     def prepare(self, workspace: Workspace) -> Callable[[Tensor, pd.DataFrame], Tensor]:
         maps = self.locator.prepare(workspace)
         return lambda pixels, rows: peaks(maps(pixels, rows))
@@ -56,19 +59,9 @@ class PartChoice:
         return derive(join(*marked), CropPart(self.share))
 
     def save(self, path: Path) -> None:
-        model = self.locator.model
-        network = {
-            "backbone": model.backbone,
-            "weights": model.weights,
-            "mixed": model.mixed,
-            "size": self.locator.size,
-        }
-        choice = {
-            "layer": self.locator.layer,
-            "share": self.share,
-            "channels": self.channels,
-            "chosen_on": self.chosen_on,
-        }
+        model, size, layer = self.locator.model, self.locator.size, self.locator.layer
+        network = {"backbone": model.backbone, "weights": str(model.weights), "mixed": model.mixed, "size": size}
+        choice = {"layer": layer, "share": self.share, "channels": self.channels, "chosen_on": self.chosen_on}
         with atomic(path) as scratch:
             scratch.write_text(json.dumps({"format": CHOICE_FORMAT, **network, **choice}, indent=1))
 
@@ -99,11 +92,10 @@ def part_hits(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> t
     picked, chance = [], []
     grid = torch.cartesian_prod(*[(torch.arange(32) + 0.5) / 32] * 2)
     for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True):
-        corner, extent = torch.tensor(row.box[:2]), torch.tensor(row.box[2:]) - torch.tensor(row.box[:2])
         true_parts = torch.tensor([point for points in row.parts.values() for point in points]).view(-1, 2)
-        points = corner + extent * grid
+        points = _in_pixels(grid, row.box)
         on_car = points[Polygon(row.silhouette).contains_points(points.numpy())]
-        picked.append(hits(corner + extent * centres, true_parts, HIT_RADIUS * row.width).float())
+        picked.append(hits(_in_pixels(centres, row.box), true_parts, HIT_RADIUS * row.width).float())
         chance.append(hits(on_car, true_parts, HIT_RADIUS * row.width).float().mean())
     return torch.stack(picked), torch.stack(chance)
 
@@ -112,10 +104,14 @@ def nearest_parts(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) 
     """On rendered photos: the kind of true part that each channel's peak most often lies nearest to."""
     nearest = []
     for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True):
-        corner, extent = torch.tensor(row.box[:2]), torch.tensor(row.box[2:]) - torch.tensor(row.box[:2])
         kinds, points = zip(*((kind, point) for kind, points in row.parts.items() for point in points), strict=True)
-        nearest.append([kinds[at] for at in torch.cdist(corner + extent * centres, torch.tensor(points)).argmin(1)])
+        nearest.append([kinds[at] for at in torch.cdist(_in_pixels(centres, row.box), torch.tensor(points)).argmin(1)])
     return pd.DataFrame(nearest).mode().iloc[0].tolist()
+
+
+def _in_pixels(shares: Tensor, box: tuple[float, ...]) -> Tensor:
+    corner, opposite = torch.tensor(box).view(2, 2)
+    return corner + (opposite - corner) * shares
 
 
 def survey_rows(rows: pd.DataFrame) -> pd.DataFrame:
