@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 
 import pytest
 import torch
@@ -20,6 +21,14 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     """Tests never read or fill the user's own cache."""
     os.environ["CARSTUDY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def kernel(private_cache):
+    from tests.kernels import Kernel  # here, since a bare GPU machine has no Jupyter
+
+    with closing(Kernel()) as kernel:
+        yield kernel
 
 
 def pytest_runtest_setup(item):

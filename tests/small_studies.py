@@ -1,17 +1,19 @@
 """A few made-up photos, and the smallest recipes on them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from PIL import Image
 
+from lib.data.cameras import Degrade
 from lib.data.catalog import load_catalog
+from lib.data.domains import split_domains, with_surveillance
 from lib.data.splits import split_catalog
-from lib.data.views import PhotoStep
+from lib.engine.loader import Side
+from lib.engine.method import Learner
 from lib.engine.recipe import Data
 from lib.system.workspace import Workspace
 from lib.training.presets import OPEN_SET
+from lib.training.stages import CROSS_DOMAIN, Stages
 from tests.pictures import picture, save
 
 AWKWARD_NAMES = ["$a_b$", "1", "10", "2", "<b>x</b>", "=1+1", "NA", "a, b", "Škoda"]
@@ -42,7 +44,20 @@ def workspace_in(folder, device="cpu"):
     return Workspace(folder / "runs", torch.device(device), folder / "cache")
 
 
-@dataclass(frozen=True)
-class Mirror(PhotoStep):
-    def __call__(self, photo, row):
-        return photo.flip(-1)
+def both_domains():
+    return with_surveillance(load_catalog("rendered:tiny"), Degrade())
+
+
+def stages_of(catalog, preset=CROSS_DOMAIN["smoke"], **overrides):
+    split = split_domains(catalog, 0)
+    return Stages(preset, split.rows, split.known, 0, overrides)
+
+
+def first_batch(recipe, workspace, seed=0):
+    return next(recipe.objective.batches(Side(recipe, workspace, training=True)).batches(seed, workspace.device))
+
+
+def learner_of(recipe, workspace):
+    """As training finds it, but without dropout, so that two passes agree."""
+    torch.manual_seed(0)
+    return Learner(recipe, workspace).eval()

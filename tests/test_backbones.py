@@ -4,12 +4,11 @@ import torch
 from safetensors.torch import save_file
 
 from lib.engine import weights
-from lib.engine.classification import outputs
-from lib.engine.store import stored_run, stored_runs
+from lib.engine.store import stored_runs
 from lib.models.backbones import Frozen, create_backbone, cut, feature_width
 from lib.models.classifier import Classifier, Head, Standardise
+from lib.system import processes
 from lib.training.dispatch import train
-from lib.training.open_set import ApiNet
 from tests.small_studies import class_folders, recipe_of, split_of, workspace_in
 
 FAMILIES = ["test_resnet", "resnext26ts", "test_convnext", "swin_tiny_patch4_window7_224", "swinv2_tiny_window8_256"]
@@ -59,9 +58,11 @@ def test_a_local_file_gives_timms_own_features(name, tmp_path):
 
 def test_wrong_weights_are_never_a_random_start(tmp_path):
     save_file(timm.create_model("test_vit").state_dict(), other := tmp_path / "other.safetensors")
+    save_file(timm.create_model("test_resnet", layers=(1, 2, 1, 1)).state_dict(), deep := tmp_path / "deep.safetensors")
     (torn := tmp_path / "torn.safetensors").write_bytes(other.read_bytes()[:-9])
     for backbone, file, message in [
         ("test_resnet", other, "lacks .* such as conv1"),
+        ("test_resnet", deep, "that test_resnet has not, such as layer2.1"),
         ("test_vit", torn, "damaged"),
         ("test_vit", tmp_path / "absent.safetensors", "no weights file"),
         ("test_vit", tmp_path / "weights.pth", "pickles"),
@@ -73,7 +74,7 @@ def test_wrong_weights_are_never_a_random_start(tmp_path):
 
 
 def test_weights_that_cannot_be_had_stop_all_training(split, tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *_: None)
@@ -83,13 +84,18 @@ def test_weights_that_cannot_be_had_stop_all_training(split, tmp_path, monkeypat
     assert not stored_runs(tmp_path / "runs")
 
 
-def test_api_net_trains_with_pairs_and_keeps_a_plain_classifier(split, tmp_path):
-    plain = recipe_of(split, tuned=None, batch=4)
-    paired, workspace = plain.change(objective=ApiNet(per_class=2)), workspace_in(tmp_path)
-    train([plain, paired], workspace)
-    assert stored_run(paired, workspace).weights().keys() == stored_run(plain, workspace).weights().keys()
-    first, second = (outputs(recipe, split.test, workspace).logits for recipe in (plain, paired))
-    assert second.isfinite().all() and not torch.allclose(first, second)
+def test_a_download_shows_the_kits_own_bar(tmp_path, monkeypatch):
+    """The hub's is a widget, which a notebook would keep."""
+
+    def download(repository, file, tqdm_class=None):
+        with tqdm_class(desc=file, total=2, name="huggingface_hub.http_get", leave=True, delay=0):
+            return tmp_path
+
+    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(weights, "hf_hub_download", download)
+    monkeypatch.setattr(processes, "_chosen_bar", processes.line_bar((lines := []).append, 0))
+    assert weights._published.__wrapped__("test_vit") == tmp_path
+    assert lines[0].startswith("model.safetensors") and lines[-1] == ""
 
 
 def test_the_head_stays_in_float32_and_constant_features_stay_tame():

@@ -257,6 +257,10 @@ def test_lab_wants_its_token_listens_on_loopback_and_takes_a_large_upload(tmp_pa
             assert server["hostname"] == "127.0.0.1" and len(server["token"]) >= 32
             address, direct = f"{server['url']}api/contents/notebooks", urllib.request.ProxyHandler({})
             fetch = urllib.request.build_opener(direct).open
+            # The server writes its files before it listens.
+            while not any(each.status == psutil.CONN_LISTEN for each in psutil.Process(process.pid).net_connections()):
+                assert process.poll() is None
+                time.sleep(0.05)
             assert json.load(fetch(f"{address}?token={server['token']}"))["type"] == "directory"
             with pytest.raises(urllib.error.HTTPError, match="403"):
                 fetch(address)

@@ -1,3 +1,6 @@
+"""The second paper's data, baselines and parts."""
+
+import json
 from dataclasses import replace
 
 import pandas as pd
@@ -5,54 +8,34 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy, normalize
 
-from lib.data.catalog import load_catalog
+from lib.data.cameras import Degrade
 from lib.data.domains import in_domain, paired_sources, split_domains, undegraded, with_surveillance
-from lib.data.steps import Degrade
-from lib.data.views import arrays, join
+from lib.data.views import arrays
 from lib.engine.classification import outputs
 from lib.engine.store import stored_run
-from lib.models.hallucination import HallucinationNetwork, centred, half_size
+from lib.losses import contrastive_loss
 from lib.parts import part_box
-from lib.recogniser import Recogniser, from_run
 from lib.system.workspace import Workspace
 from lib.training.baselines import Box3D, Siamese, unpacked
 from lib.training.dispatch import train
-from lib.training.hallucinating import hallucinated, trained_hallucinator
+from lib.training.hallucinating import hallucinated
 from lib.training.locating import PartChoice, automatic_choice, part_hits
-from lib.training.stages import CROSS_DOMAIN, Stages, blind_cameras
+from lib.training.stages import CROSS_DOMAIN
+from tests.small_studies import both_domains, first_batch, learner_of, stages_of
 
 CPU, SMOKE = torch.device("cpu"), CROSS_DOMAIN["smoke"]
 
 
 @pytest.fixture(scope="module")
 def catalog():
-    return with_surveillance(load_catalog("rendered:tiny"), Degrade())
+    return both_domains()
 
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     return Workspace(tmp_path_factory.mktemp("runs"), CPU)
-
-
-def stages_of(catalog, preset=SMOKE, **overrides):
-    split = split_domains(catalog, 0)
-    return Stages(preset, split.rows, split.known, 0, overrides)
-
-
-def first_batch(recipe, workspace):
-    return next(recipe.objective.feeds(recipe, workspace)[0].batches(0, CPU))
-
-
-@given(st.integers(5, 40), st.integers(5, 40), st.booleans())
-def test_the_network_gives_the_size_asked_for(height, width, residual):
-    low = torch.zeros(1, 3, *half_size((height, width)), dtype=torch.uint8)
-    assert HallucinationNetwork((height, width), 4, 1, residual)(low).shape == (1, 3, height, width)
-
-
-def test_the_papers_pixels_and_sizes():
-    assert centred(torch.tensor([0, 127, 255])).tolist() == pytest.approx([-127 / 255, 0, 128 / 255])
-    assert half_size((227, 227)) == (114, 114)
 
 
 def test_simulated_surveillance_is_a_disjoint_labelled_share(catalog, workspace):
@@ -89,18 +72,6 @@ def test_a_web_copy_of_a_test_photo_never_trains(catalog):
     assert len(in_domain(split.train, "web")) and not set(split.train["digest"]) & set(split.test["digest"])
 
 
-def test_pairs_share_a_class_and_a_class_without_web_photos_stays(catalog, workspace):
-    orphan = min(catalog["label"])
-    stages = stages_of(catalog[(catalog["label"] != orphan) | (catalog["domain"] != "web")], stage_one={"batch": 64})
-    train([stages.stage_one], workspace)
-    batch = first_batch(stages.stage_one, workspace)
-    assert stages.classes[0] == orphan
-    assert torch.equal(batch["surveillance_kind"] == batch["web_kind"], batch["surveillance_kind"] != 0)
-    only_orphans = {name: value[batch["surveillance_kind"] == 0] for name, value in batch.items()}
-    terms = stages.stage_one.objective.task(stages.stage_one, workspace).loss(only_orphans)
-    assert terms["L_H"] == 0 and terms["L_R"] > 0
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_paper_preset_takes_real_steps(catalog, tmp_path, device):
     paper = CROSS_DOMAIN["paper"]
@@ -124,13 +95,20 @@ def test_the_paper_preset_takes_real_steps(catalog, tmp_path, device):
 
 
 @pytest.mark.parametrize("shared", [True, False])
-def test_only_the_siamese_network_shares_its_weights(catalog, workspace, shared):
+def test_two_streams_pay_for_their_classes_and_their_distance(catalog, workspace, shared):
     stages = stages_of(catalog)
-    recipe = stages.classifier(stages.rows, Siamese(shared, negatives=0))
-    task, batch = recipe.objective.task(recipe, workspace), first_batch(recipe, workspace)
-    assert torch.equal(batch["photo_label"], batch["web_label"])
-    task.loss(batch)["web"].backward()
-    assert (task.network.head.weight.grad is not None) == shared
+    recipe = stages.classifier(stages.rows, Siamese(shared, margin=1.5)).change(hidden=8)
+    learner, batch = learner_of(recipe, workspace), first_batch(recipe, workspace)
+    network, terms, same = learner.network, learner.loss(batch), batch["label"] == batch["web_label"]
+    ours, theirs = (normalize(network.embed(batch[name])) for name in ("photo", "web"))
+    assert same.any() and not same.all()
+    assert terms["contrast"] == contrastive_loss(ours, theirs, same, 1.5) > 0
+    assert terms["photo"] == cross_entropy(network(batch["photo"]), batch["label"])
+    assert terms["web"] == cross_entropy(network(batch["web"]), batch["web_label"])
+    terms["web"].backward()
+    assert (network.head.weight.grad is not None) == shared
+    alike = first_batch(recipe.change(negatives=0), workspace)
+    assert torch.equal(alike["label"], alike["web_label"])
 
 
 def test_the_3d_box_baseline_learns_from_its_code_and_keeps_boxless_photos(catalog, workspace):
@@ -141,7 +119,10 @@ def test_the_3d_box_baseline_learns_from_its_code_and_keeps_boxless_photos(catal
     train([recipe := stages.classifier(view, Box3D())], workspace)
     assert stored_run(recipe, workspace).weights()["box_code.weight"].abs().sum() > 0
     assert view["digest"].tolist() == cameras["digest"].tolist()
-    assert len(outputs(recipe, view, workspace).logits) == len(cameras)
+    boxless, boxed = (arrays(rows, workspace) for rows in (cameras, view))
+    assert torch.equal(boxless[0], boxed[0]) and boxed[1].shape == (3, 32, 64) != boxless[1].shape
+    turned = view.assign(to_camera=~view["to_camera"].astype(bool))
+    assert not torch.equal(*(outputs(recipe, rows, workspace).logits[1] for rows in (view, turned)))
 
 
 def test_part_crops_are_the_boxes_about_the_peaks_and_pair_part_with_part(catalog, workspace):
@@ -153,7 +134,7 @@ def test_part_crops_are_the_boxes_about_the_peaks_and_pair_part_with_part(catalo
     left, top, right, bottom = part_box(centre, photo.shape[2], photo.shape[1], 0.4)
     assert torch.equal(arrays(crops, workspace)[len(stages.rows) + 3], photo[:, top:bottom, left:right])
     batch = first_batch(replace(stages, rows=crops).stage_one.change(batch=64), workspace)
-    assert torch.equal(batch["surveillance_kind"], batch["web_kind"]) and batch["web_kind"].max() >= len(stages.classes)
+    assert torch.equal(batch["kind"], batch["web_kind"]) and batch["web_kind"].max() >= len(stages.classes)
 
 
 def test_test_photos_choose_no_channel(catalog, workspace):
@@ -174,31 +155,13 @@ def test_a_peak_on_a_true_part_hits_in_a_cropped_photo(catalog, workspace):
 
 
 def test_a_choice_of_parts_survives_its_file(tmp_path):
-    choice = PartChoice(SMOKE.locator, {"<b>Škoda</b> lamp": 3, "1": 0}, 0.35)
+    choice = PartChoice(SMOKE.locator, {"<b>Škoda</b> lamp": 3, "1": 0}, 0.35, "these photos")
     choice.save(tmp_path / "choice.json")
     assert PartChoice.load(tmp_path / "choice.json") == choice
+    saved = json.loads((tmp_path / "choice.json").read_text()) | {"format": 1}
+    del saved["chosen_on"]
+    (tmp_path / "choice.json").write_text(json.dumps(saved))
+    assert PartChoice.load(tmp_path / "choice.json") == replace(choice, chosen_on="")
     (tmp_path / "choice.json").write_text("{}")
     with pytest.raises(ValueError, match="not a choice of parts"):
         PartChoice.load(tmp_path / "choice.json")
-
-
-def test_joint_training_moves_the_hallucination_network_on_its_controls_budget(catalog, workspace):
-    stages = stages_of(catalog)
-    joint, control = stages.joint(blind_cameras((48, 96), 2)), stages.tuned(join(stages.surveillance, stages.web))
-    assert (joint.schedule, joint.model) == (control.schedule, control.model)
-    train([joint], workspace)
-    batch = first_batch(joint, workspace)
-    assert len(batch["copy"]) + len(batch["photo"]) == control.schedule.batch
-    before, after = (trained_hallucinator(each, workspace) for each in (stages.pretraining, joint))
-    assert not torch.equal(before.deconvolution.weight, after.deconvolution.weight)
-
-
-@pytest.mark.parametrize("kind", ["two stages", "joint"])
-def test_a_run_behind_a_hallucination_network_saves_as_a_recogniser(catalog, workspace, tmp_path, kind):
-    stages = stages_of(catalog.assign(box=None))
-    view = stages.surveillance if kind == "joint" else hallucinated(stages.surveillance, stages.stage_one)
-    recipe = stages.joint(blind_cameras((48, 96), 1)) if kind == "joint" else stages.classifier(view)
-    from_run(recipe, workspace, "msp").save(tmp_path / "model")
-    recogniser, photos = Recogniser.load(tmp_path / "model", "cpu"), arrays(stages.surveillance, workspace)
-    probabilities = recogniser.look(recogniser.frame(photos[at], None) for at in range(len(photos)))[0]
-    assert torch.allclose(probabilities, outputs(recipe, view, workspace).logits.softmax(1), atol=0.02)

@@ -1,5 +1,4 @@
 import errno
-import importlib
 import os
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from lib.system.workspace import Workspace
 from lib.training import dispatch
 from lib.training.dispatch import DryRunStop, in_training_order, train, use_executor
 from tests.arms import FAILING_LOSS, NOTING_LOSS, baseline, result, student_of, with_loss
+from tests.manual import own_methods
 from tests.toy_notebooks import wait_until_ended
 
 CPU = torch.device("cpu")
@@ -66,7 +66,7 @@ def test_a_failure_stops_only_its_students_and_is_named(plain, workspace):
         f"{broken}; {broken.change(seed=1)}: This loss is broken.",
         f"{student_of(broken)}: Not started, because it needs {broken}.",
     ]
-    assert "<own loss>" in raised.value.__notes__[0]
+    assert FAILING_LOSS in raised.value.__notes__[0]
     assert is_finished(plain, workspace)
 
 
@@ -74,12 +74,14 @@ def test_watch_sees_each_step_and_one_bar_counts_them_all(plain, workspace, line
     seen = []
 
     def watch(recipe, progress):
-        seen.append((recipe, progress.step, progress.steps))
+        seen.append((recipe, progress.step, progress.steps, len(progress.history)))
         if progress.step == 1:
             wait_for_line(lines, "1/16 steps" if recipe is plain else "7/16 steps")
 
     train([plain, longer := plain.change(steps=5), plain], workspace, watch)
-    assert seen == [(recipe, step + 1, steps) for recipe, steps in ((plain, 6), (longer, 10)) for step in range(steps)]
+    # An epoch's last step is seen again with that epoch's row.
+    steps_and_rows = [(1, 0), (2, 0), (3, 0), (3, 1), (4, 1), (5, 1), (6, 1), (6, 2)]
+    assert seen[:8] == [(plain, step, 6, rows) for step, rows in steps_and_rows] and seen[-1] == (longer, 10, 10, 2)
     assert all(line.startswith("2 runs to train") for line in lines if "/16" in line) and lines[-1] == ""
     assert not list(workspace.runs.rglob("*.progress"))
 
@@ -171,12 +173,13 @@ def test_a_dry_run_lists_and_trains_nothing(plain, workspace, monkeypatch, capsy
     assert sorted(workspace.runs.rglob("*")) == before
 
 
-def test_workers_give_the_inline_results_and_outlive_failures(plain, workspace, tmp_path, monkeypatch):
-    (own := tmp_path / "own_module.py").write_text("class Name(str): pass")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "own_module", raising=False)
-    with_own_code = plain.change(optimiser=importlib.import_module("own_module").Name("adam"))
-    own.write_text("raise ValueError('This edit came after the key was taken.')")
+@pytest.fixture
+def with_own_code(plain, tmp_path):
+    with own_methods(plain, tmp_path) as recipe:
+        yield recipe
+
+
+def test_workers_give_the_inline_results_and_outlive_failures(plain, with_own_code, workspace, tmp_path, monkeypatch):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "__init__.py").write_text("raise ValueError('This is not the kit.')")
     monkeypatch.chdir(tmp_path)
@@ -185,7 +188,7 @@ def test_workers_give_the_inline_results_and_outlive_failures(plain, workspace, 
     good = [student_of(teacher), teacher, with_own_code]
     dying = with_loss(plain, "import os\ndef loss(logits, labels): os._exit(9)")
     use_executor("gpus", per_gpu=2)
-    with pytest.raises((RuntimeError, ValueError), match="(?s)3 of 6 runs failed.*died with status 9") as raised:
+    with pytest.raises((RuntimeError, ValueError), match="(?s)3 of 7 runs failed.*died with status 9") as raised:
         train([student_of(dying), *good, with_loss(plain, FAILING_LOSS)], workspace)
     assert "This loss is broken." in str(raised.value)
     (worker,) = set(map(int, (tmp_path / "steps").read_text().split()))

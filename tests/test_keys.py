@@ -1,16 +1,22 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
 from safetensors.torch import save_file
 
+from lib.data.cameras import Degrade
+from lib.data.views import derive
 from lib.engine import store
-from lib.engine.recipe import Data, Schedule
+from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
 from lib.system.keys import key_of
+from lib.training.api_net import ApiNet
+from lib.training.baselines import Siamese
 from lib.training.dispatch import train
-from lib.training.open_set import DistilledSmoothing, LabelSmoothing, LogitNorm, OwnLoss
+from lib.training.hallucinating import Hallucination, Upscale, hallucinated
+from lib.training.open_set import CrossEntropy, DistilledSmoothing, LabelSmoothing, LogitNorm, OwnLoss
 from tests.pictures import picture, save
 from tests.small_studies import class_folders, recipe_of, split_of, workspace_in
 
@@ -34,6 +40,31 @@ def test_equal_settings_have_one_key():
     assert len({key_of(value) for value in (1, "1", [1], None, 1.5, float("-inf"))}) == 6
     with pytest.raises(ValueError, match="not object"):
         key_of(object())
+
+
+def test_runs_that_version_0_1_stored_are_still_found():
+    """That release computed these keys."""
+    rows = pd.DataFrame({"digest": list("abcdefgh"), "label": list("xy") * 4, "side": ["train"] * 6 + ["val"] * 2})
+    rows = rows.assign(domain=["web"] * 2 + ["surveillance"] * 6)
+    model = Model("test_resnet", "random", tuned=0, mixed=False)
+    plain = Recipe(Data(rows, "xy"), Pixels((32, 64)), model, CrossEntropy(), Schedule(2, 16, 1e-2), 0)
+    own = OwnLoss("def loss(logits, labels, scale): return scale * logits.square().mean()", "loss", {"scale": 2})
+    upscale = plain.change(objective=Upscale(8, 1, True), tuned=None)
+    stage_one = upscale.change(objective=Hallucination(upscale, "pool"))
+    released = {
+        "50f38364e9a269746db437f9": plain,
+        "f5ca43760d647fac0d83aaa8": plain.change(objective=LabelSmoothing(0.1)),
+        "6089ccc73425b3f47b881cee": plain.change(objective=DistilledSmoothing(0.1, plain)),
+        "67e9d374dc068ffa0391ca5a": plain.change(objective=LogitNorm()),
+        "dbbc87e2efc8cf9f5cc2bb96": plain.change(objective=ApiNet()),
+        "07ced080aef2a696120c51b8": plain.change(objective=own),
+        "4f26437303c7d482e5adb884": plain.change(objective=Siamese(), hidden=8),
+        "5b5db7446421d0d6666f47ee": upscale,
+        "f95ee2481d0411a32f9a4726": stage_one,
+        "bc259a1aa37c7db8177baf1c": plain.change(data=Data(derive(rows, Degrade()), "xy")),
+        "b339e8a0ab17afdafa53adcc": plain.change(data=Data(hallucinated(rows, stage_one), "xy")),
+    }
+    assert [recipe.key for recipe in released.values()] == list(released)
 
 
 def test_paths_and_row_order_do_not_count(source, split, tmp_path):
@@ -63,6 +94,14 @@ def test_a_photo_changed_in_place_counts(source, tmp_path):
     before = split_of(shutil.copytree(source, tmp_path / "photos"))
     save(tmp_path / before.train["path"].iloc[0], picture(99))
     assert recipe_of(split_of(tmp_path / "photos")).key != recipe_of(before).key
+
+
+def test_a_photo_edited_after_the_catalog_was_read_is_not_cached_under_its_old_digest(source, tmp_path):
+    split = split_of(shutil.copytree(source, tmp_path / "photos"))
+    save(tmp_path / split.train["path"].iloc[0], picture(99))
+    for recipe in (recipe_of(split), recipe_of(split, tuned=None, augment="paper", batch=64)):
+        with pytest.raises(ValueError, match="changed since the source was read"):
+            train([recipe], workspace_in(tmp_path))
 
 
 def test_every_setting_counts(split):
@@ -117,7 +156,7 @@ def test_an_own_loss_counts_by_its_text_and_settings(split, tmp_path):
 
 def test_a_finished_run_is_never_trained_again_on_any_device(split, tmp_path, monkeypatch):
     train([recipe_of(split)], workspace_in(tmp_path))
-    monkeypatch.setattr(store, "fit", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(store, "train_loop", lambda *_: pytest.fail("trained again"))
     for device in ("cpu", "cuda:3"):
         train([recipe_of(split)], workspace_in(tmp_path, device))
         store.train_one(recipe_of(split), workspace_in(tmp_path, device))

@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 
 import pytest
@@ -6,19 +7,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import Generator, nn
 
-from lib.data.steps import CentreCrop, Resize
+from lib.cli import main
+from lib.data.steps import CentreCrop, Mirror, Resize
 from lib.data.views import arrays, derive
-from lib.engine.loader import Feed, Role, balanced, in_order, partners, shuffled
-from lib.engine.loop import Stepper, Task, make_optimiser, rate_share
-from lib.engine.objective import Objective
+from lib.engine import store
+from lib.engine.loader import Side, balanced, partners, shuffled
+from lib.engine.loop import make_optimiser, rate_share
+from lib.engine.method import Method
 from lib.engine.recipe import Pixels, Schedule
 from lib.engine.store import stored_run, trained_network
 from lib.models.backbones import create_backbone
 from lib.models.classifier import Classifier
 from lib.training.dispatch import train
-from lib.training.open_set import DistilledSmoothing, LabelSmoothing, LogitNorm
+from lib.training.open_set import LabelSmoothing, OwnLoss
 from lib.training.presets import OPEN_SET
-from tests.small_studies import Mirror, class_folders, recipe_of, split_of, workspace_in
+from tests.small_studies import class_folders, recipe_of, split_of, workspace_in
 
 
 @pytest.fixture(scope="module")
@@ -26,39 +29,92 @@ def split(tmp_path_factory):
     return split_of(class_folders(tmp_path_factory.mktemp("photos"), classes=2, each=4))
 
 
-class Translation(Task):
-    def __init__(self, network):
-        super().__init__()
-        self.network = network
-
-    def loss(self, batch):
-        return {"pixels": nn.functional.mse_loss(self.network(batch["before"] / 255), batch["after"] / 255)}
-
-
 @dataclass(frozen=True)
-class LearnToMirror(Objective):
+class LearnToMirror(Method):
     def network(self, recipe):
         return nn.Linear(4, 4, bias=False)
 
-    def feeds(self, recipe, workspace):
-        def feed(rows):
-            view = derive(rows, Resize((16, 4)))
-            roles = {"before": Role(arrays(view, workspace)), "after": Role(arrays(derive(view, Mirror()), workspace))}
-            return Feed(roles, lambda dice: [dict.fromkeys(roles, at) for at in shuffled(len(rows), 4, 30, dice)])
+    def batches(self, side):
+        view = derive(side.rows, Resize((16, 4)))
+        return side.aligned(side.order(len(view)), before=side.view(view), after=side.view(derive(view, Mirror())))
 
-        return feed(recipe.data.train), feed(recipe.data.val)
-
-    def task(self, recipe, workspace):
-        return Translation(self.network(recipe))
+    def loss(self, network, batch):
+        return {"pixels": nn.functional.mse_loss(network(batch["before"] / 255), batch["after"] / 255)}
 
 
-def test_the_loop_trains_a_paired_image_to_image_objective(split, tmp_path):
-    recipe = recipe_of(split, objective=LearnToMirror(), epochs=30, rate=0.2, decay=0)
+def test_the_loop_trains_a_method_that_has_no_labels(split, tmp_path):
+    recipe = recipe_of(split, objective=LearnToMirror(), epochs=30, steps=30, batch=4, rate=0.2, decay=0)
     train([recipe], workspace := workspace_in(tmp_path))
     torch.testing.assert_close(trained_network(recipe, workspace).weight, torch.eye(4).flip(0), atol=0.05, rtol=0)
+    history = stored_run(recipe, workspace).history
+    assert list(history) == ["epoch", "pixels", "validation"]
+    assert history["validation"].iloc[0] < history["validation"].iloc[-1] < 0
+
+
+@dataclass(frozen=True)
+class Counting(LearnToMirror):
+    """Each step adds one to the weight, since Adam moves by the rate. Every term must pull its own weight along."""
+
+    figures: tuple = ()
+
+    def network(self, recipe):
+        return nn.ParameterList([torch.zeros(()), torch.zeros(())])
+
+    def loss(self, network, batch):
+        return {"first": -network[0], "second": -network[1]}
+
+    def validate(self, network, batches, loss):
+        return self.figures[round(network[0].item()) - 1]
+
+
+@pytest.mark.parametrize("figures, best", [((1, 3, 2, 0), 2), ((3, 1, 3, 2), 3), ((4, 3, 2, 1), 1)])
+def test_the_best_epoch_is_kept_and_of_equal_ones_the_later(figures, best, split, tmp_path):
+    recipe = recipe_of(split, objective=Counting(figures), epochs=4, steps=1, rate=1, final_rate=1)
+    train([recipe], workspace := workspace_in(tmp_path))
     run = stored_run(recipe, workspace)
-    assert list(run.history) == ["epoch", "pixels", "validation"]
-    assert run.history.set_index("epoch")["validation"][run.record["best_epoch"]] == run.history["validation"].max()
+    assert [weight.item() for weight in run.weights().values()] == pytest.approx([best, best])
+    assert run.record["best_epoch"] == best and run.history["validation"].tolist() == list(figures)
+
+
+def test_validation_takes_each_of_its_own_photos_once(split, tmp_path):
+    recipe = recipe_of(split, augment="flip", batch=1)
+    side = Side(recipe, workspace_in(tmp_path), training=False)
+    seen = torch.cat([batch["photo"] for batch in recipe.objective.batches(side).batches(0, torch.device("cpu"))])
+    assert torch.equal(seen, arrays(derive(recipe.data.val, Resize(recipe.pixels.size)), side.workspace).stack())
+
+
+def test_a_loss_of_each_photo_is_refused(split, tmp_path):
+    own = OwnLoss("def loss(logits, labels): return logits.sum(1)", "loss", {})
+    with pytest.raises(ValueError, match="Take the batch's mean"):
+        train([recipe_of(split, objective=own)], workspace_in(tmp_path))
+
+
+def test_stored_runs_are_listed_in_words_and_a_damaged_one_is_named(split, tmp_path, capsys, monkeypatch):
+    recipes = [recipe_of(split, objective=LabelSmoothing(0.1)), recipe_of(split)]
+    train(recipes, workspace := workspace_in(tmp_path))
+    (stored_run(recipes[1], workspace).folder / "run.json").write_text("{")
+    monkeypatch.setenv("CARSTUDY_RUNS", str(tmp_path / "elsewhere"))
+    for folder in (tmp_path, workspace.runs):
+        assert not main(["runs", str(folder)])
+        listed = capsys.readouterr().out
+        assert f"{recipes[0].key}  LabelSmoothing(alpha=0.1), test_resnet, seed 0" in listed
+        assert f"{len(split.train)} photos of 2 classes at 32×64, the head alone; epoch" in listed
+        assert f"{recipes[1].key} is damaged" in listed and f"2 runs in {workspace.runs}" in listed
+    assert main(["runs"]) and "no stored run" in capsys.readouterr().err
+
+
+def test_only_a_long_run_logs_its_epochs_for_tensorboard(split, tmp_path, monkeypatch):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    monkeypatch.setattr(store, "TENSORBOARD_SECONDS", math.inf)
+    train([recipe_of(split)], workspace := workspace_in(tmp_path))
+    monkeypatch.setattr(store, "TENSORBOARD_SECONDS", 0)
+    train([recipe := recipe_of(split, epochs=3)], workspace)
+    (folder,) = (workspace.runs / "tensorboard").iterdir()
+    events, history = EventAccumulator(str(folder)).Reload(), stored_run(recipe, workspace).history
+    for name in ("loss", "validation"):
+        logged = {event.step: event.value for event in events.Scalars(name)}
+        assert logged == pytest.approx(history.set_index("epoch")[name].to_dict())
 
 
 def test_the_rate_climbs_from_a_thousandth_and_falls_by_a_cosine():
@@ -102,7 +158,6 @@ def test_shuffled_batches_are_full_and_use_rows_evenly(count, batch, steps, seed
     assert [len(rows) for rows in batches] == [min(batch, count)] * steps
     uses = torch.cat(batches).bincount(minlength=count)
     assert len(uses) == count and uses.max() - uses.min() <= 1
-    assert torch.cat(in_order(count, batch)).tolist() == list(range(count))
 
 
 KINDS = st.lists(st.integers(0, 5), min_size=1, max_size=30).map(torch.tensor)
@@ -123,22 +178,6 @@ def test_partners_are_of_the_wanted_kind_whenever_there_is_one(kinds, pool):
     assert torch.equal(unlike != kinds, (pool != kinds[:, None]).any(1))
 
 
-def test_each_method_has_its_own_targets(split, tmp_path):
-    """Logits (log 3, 0) are probabilities (3/4, 1/4), and (1, 0) at unit length."""
-    plain, workspace = recipe_of(split), workspace_in(tmp_path)
-    logits, labels = torch.tensor([[3.0, 1.0]]).log(), torch.tensor([0])
-
-    def loss(objective):
-        return objective.criterion(plain, workspace)(logits, labels).item()
-
-    assert loss(plain.objective) == pytest.approx(0.28768, abs=1e-4)
-    assert loss(LabelSmoothing(0.2)) == pytest.approx(0.8 * 0.28768 + 0.2 * 1.38629, abs=1e-4)
-    assert loss(LogitNorm(0.5)) == pytest.approx(0.12693, abs=1e-4)
-    train([plain], workspace)
-    # With the true class left out of Σ, two classes leave the teacher no choice.
-    assert loss(DistilledSmoothing(0.2, plain, float("-inf"))) == pytest.approx(loss(LabelSmoothing(0.2)))
-
-
 def test_paper_is_the_recipe_of_section_4():
     paper = OPEN_SET["paper"]
     assert paper.pixels == Pixels(256, "centre", "paper", "photos", longest=None)
@@ -147,61 +186,3 @@ def test_paper_is_the_recipe_of_section_4():
     assert (paper.model.weights, paper.model.tuned, paper.split) == ("pretrained", None, "hard")
     photo = torch.randint(256, (3, 292, 400), dtype=torch.uint8)
     assert torch.equal(CentreCrop((256, 256))(photo, None), photo[:, 18:274, 72:328])
-
-
-def stepper_and_batch(recipe, workspace):
-    feed, _ = recipe.objective.feeds(recipe, workspace)
-    task = recipe.objective.task(recipe, workspace).to(workspace.device).train()
-    return Stepper(task, recipe.schedule, 1, workspace.device), next(feed.batches(0, workspace.device))
-
-
-@pytest.mark.parametrize("preset", ["full", "paper"])
-@pytest.mark.parametrize(
-    "device, compiling", [("cpu", 0), *(pytest.param("cuda", on, marks=pytest.mark.gpu) for on in (0, 1))]
-)
-def test_the_large_presets_take_real_steps(preset, device, compiling, split, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("CARSTUDY_COMPILE", str(compiling))
-    recipe = recipe_of(split, preset, weights="random", batch=2, warmup=0)
-    stepper, batch = stepper_and_batch(recipe, workspace_in(tmp_path, device))
-    assert batch["photo"].shape == (2, 3, *recipe.pixels.size)
-    network, types = stepper.task.network, set()
-    if not compiling:
-        convolution = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
-        convolution.register_forward_hook(lambda *call: types.add(call[2].dtype))
-    ends = [next(network.parameters()), network.head.weight]
-    before = [parameter.detach().clone() for parameter in ends]
-    # A CUDA graph is recorded on its second call, and float16 skips steps until its scale fits.
-    for step in range(1 if device == "cpu" else 12):
-        assert stepper(batch, step)["loss"].isfinite()
-    assert all(now.isfinite().all() and not now.equal(old) for now, old in zip(ends, before, strict=True))
-    assert "uncompiled" not in capsys.readouterr().out
-    if device == "cuda" and not compiling:
-        assert types in ({torch.bfloat16}, {torch.float16})
-
-
-def test_a_failing_compiler_is_reported_once_and_changes_nothing(split, tmp_path, monkeypatch, capsys):
-    def broken(graph, inputs):
-        raise RuntimeError("no C compiler")
-
-    recipe, compile_with = recipe_of(split), torch.compile
-    train([recipe], plain := workspace_in(tmp_path / "plain"))
-    monkeypatch.setenv("CARSTUDY_COMPILE", "1")
-    monkeypatch.setattr(torch, "compile", lambda loss, **_: compile_with(loss, backend=broken))
-    train([recipe], failing := workspace_in(tmp_path / "failing"))
-    assert capsys.readouterr().out.count("Training goes on uncompiled") == 1
-    assert stored_run(recipe, failing).history.equals(stored_run(recipe, plain).history)
-
-
-@pytest.mark.parametrize("method", ["one-hot", "ls", "kd_ls", "logitnorm"])
-def test_a_classifiers_loss_is_one_graph(method, split, tmp_path):
-    teacher, workspace = recipe_of(split), workspace_in(tmp_path)
-    train([teacher], workspace)
-    recipe = {
-        "one-hot": teacher.change(backbone="test_vit", tuned=1, drop_patches=0.5),
-        "ls": teacher.change(objective=LabelSmoothing(0.1)),
-        "kd_ls": teacher.change(objective=DistilledSmoothing(0.1, teacher)),
-        "logitnorm": teacher.change(objective=LogitNorm()),
-    }[method]
-    stepper, batch = stepper_and_batch(recipe, workspace)
-    torch.compiler.reset()
-    assert torch.compile(stepper.task.loss, backend="eager", fullgraph=True)(batch)["loss"].isfinite()

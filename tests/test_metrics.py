@@ -59,6 +59,35 @@ def test_f1_and_accuracy_agree_with_scikit_learn(pairs):
     assert metrics.accuracy(labels, predictions) == pytest.approx(sklearn.accuracy_score(labels, predictions))
 
 
+def left_out(measure, *columns):
+    """How much lower `measure` is without each row than it is on average without one."""
+    values = np.array([measure(*(np.delete(column, at, 0) for column in columns)) for at in range(len(columns[0]))])
+    return values.mean() - values
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("bcdef")), min_size=2, max_size=20))
+def test_a_photos_influence_on_f1_and_accuracy_is_that_of_leaving_it_out(pairs):
+    for measure in (metrics.macro_f1, metrics.accuracy):
+        columns = np.array(pairs).T
+        assert measure(*columns).influence == pytest.approx(left_out(measure, *columns))
+
+
+@given(tied_knowns.filter(lambda knowns: knowns[1:]), tied_scores.filter(lambda scores: scores[1:]))
+def test_a_photos_influence_on_oscr_is_that_of_leaving_it_out(knowns, unknown):
+    known, correct = np.array(knowns).T
+    of_knowns = left_out(lambda *kept: metrics.oscr(*kept, unknown), known, correct)
+    of_unknowns = left_out(lambda kept: metrics.oscr(known, correct, kept), unknown)
+    assert metrics.oscr(known, correct, unknown).influence == pytest.approx(np.r_[of_knowns, of_unknowns])
+
+
+def test_the_influences_on_false_accepts_give_its_true_spread():
+    """Leaving one out says nothing of a quantile, so this compares with fresh samples."""
+    draws = np.random.default_rng(0).normal(size=(400, 2, 500))
+    found = [metrics.false_accepts(2 + known, unknown) for known, unknown in draws]
+    assert np.mean([np.linalg.norm(each.influence) for each in found]) == pytest.approx(np.std(found), rel=0.1)
+    assert found[0].influence[draws[0, 0].argmin()] > 0  # a low known pulls the threshold down
+
+
 @given(tied_scores, st.floats(0.01, 1))
 def test_the_threshold_is_the_highest_that_keeps_the_share(scores, share):
     threshold = metrics.threshold_keeping(scores, share)

@@ -119,6 +119,18 @@ def test_picks_are_sound_and_in_differing_places(device):
     assert set(picked) in ({WHEEL, LAMP}, {WHEEL_AGAIN, LAMP})
 
 
+def test_three_picks_are_three_kinds_of_part_and_not_two_wheels():
+    """Channels 0 and 1 find the front and the rear wheel, which lie far apart and look alike to channels 4 and 5."""
+    maps = torch.zeros(len(DOMAINS), 6, 12, 12)
+    for channel, (y, x) in enumerate([(8, 2), (8, 9), (3, 3), (3, 8)]):
+        maps[:, channel, y, x] = 1
+    maps[:, 2:4] += 0.2  # so that the wheels rank first
+    maps[:, 4:, 8, 2] = maps[:, 4:, 8, 9] = 2
+    maps[:, 4:, 0] = 3
+    assert set(rank_channels(maps, DOMAINS)["score"].topk(2).indices.tolist()) == {0, 1}
+    assert sorted(pick_channels(maps, DOMAINS))[1:] == [2, 3]
+
+
 def test_no_channel_is_picked_twice_even_if_all_are_dead():
     assert sorted(pick_channels(torch.zeros(2, 3, 1, 1), ["web"] * 2)) == [0, 1, 2]
 

@@ -1,6 +1,5 @@
 import os
 import struct
-import subprocess
 import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -247,14 +246,6 @@ def test_a_photo_too_big_for_memory_is_named(tmp_path, monkeypatch):
 def test_undecodable_names_are_found_and_read(tmp_path):
     wanted = tree(tmp_path, os.fsdecode(b"\x8akoda/\xe9.png"))
     assert find_photos([tmp_path]) == wanted and read_photo(wanted[0]).shape == (3, 64, 96)
-
-
-def test_importing_leaves_pillow_and_the_warning_filters_alone():
-    state = "(Image.MAX_IMAGE_PIXELS, list(Image.OPEN), list(warnings.filters))"
-    start = "import warnings, torch, tqdm, xxhash; from PIL import Image"
-    subprocess.run(
-        [sys.executable, "-c", f"{start}; a = {state}; import lib.data.photos; assert a == {state}"], check=True
-    )
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,6 +1,5 @@
 """A real one-node Slurm, started by tests/slurm.sh."""
 
-import importlib
 import os
 import shutil
 import subprocess
@@ -18,6 +17,7 @@ from lib.system.workspace import Workspace
 from lib.training import dispatch
 from lib.training.dispatch import train, use_executor
 from tests.arms import FAILING_LOSS, baseline, result, student_of, with_loss
+from tests.manual import own_methods
 
 SCRIPT = Path(__file__).with_name("slurm.sh")
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -75,27 +75,29 @@ def hung_job(folder, life, training):
     return notes[0].name.partition("-")[2]
 
 
-def test_a_requeued_teacher_resumes_and_everything_equals_a_local_run(workspace, tmp_path, monkeypatch):
-    (tmp_path / "unseen_by_nodes.py").write_text("class Name(str): pass")
-    monkeypatch.syspath_prepend(tmp_path)
-    name = importlib.import_module("unseen_by_nodes").Name("adam")
-    teacher = with_loss(baseline().change(epochs=8, steps=2, optimiser=name), HANGING_LOSS)
-    student, broken = student_of(teacher), with_loss(teacher, FAILING_LOSS)
-    local = Workspace(tmp_path / "local", CPU)
-    train([student], local)
+@pytest.fixture
+def own(tmp_path):
+    with own_methods(baseline().change(epochs=8, steps=2), tmp_path) as recipe:
+        yield recipe
+
+
+def test_a_requeued_run_resumes_and_everything_equals_a_local_run(own, workspace, tmp_path):
+    hanging = with_loss(baseline().change(epochs=8, steps=2), HANGING_LOSS)
+    broken, local = with_loss(hanging, FAILING_LOSS), Workspace(tmp_path / "local", CPU)
+    train([hanging, own], local)
 
     use_executor("slurm", partition="local", time="1:00:00")
     with ThreadPoolExecutor() as pool:
-        training = pool.submit(train, [student, student_of(broken)], workspace)
+        training = pool.submit(train, [hanging, own, student_of(broken)], workspace)
         subprocess.run(["scontrol", "requeue", hung_job(tmp_path, 0, training)], check=True)  # as in a pre-emption
         subprocess.run(["scancel", "--signal=USR2", hung_job(tmp_path, 1, training)], check=True)  # at the time limit
-        with pytest.raises(ValueError, match=r"(?s)2 of 4 runs failed.*This loss is broken.*Not started"):
+        with pytest.raises(ValueError, match=r"(?s)2 of 5 runs failed.*This loss is broken.*Not started"):
             training.result()
 
     assert [(tmp_path / f"life{life}").read_text() for life in range(3)] == ["7", "7", "4"]
-    for recipe in (teacher, student):
+    for recipe in (hanging, own):
         assert result(recipe, workspace) == result(recipe, local)
-    (log,) = (path.read_bytes() for path in workspace.runs.glob(f"slurm/{student.key[:8]}-*/*.out"))
+    (log,) = (path.read_bytes() for path in workspace.runs.glob(f"slurm/{own.key[:8]}-*/*.out"))
     assert b"0/16" in log and b"\r" not in log
 
 
