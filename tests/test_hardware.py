@@ -123,7 +123,7 @@ def test_float16_loses_no_first_step_to_its_loss_scale(device, split, tmp_path, 
     for step in range(3):
         stepper(batch, step)
     assert {moments["step"].item() for moments in stepper.optimiser.state.values()} == {3}
-    assert 0 < stepper.scaler.get_scale() < 2**10
+    assert stepper.scaler.is_enabled() and stepper.scaler.get_scale() < 2**10
 
 
 @pytest.mark.parametrize("card", ["cpu", CUDA])

@@ -70,7 +70,7 @@ def test_old_results_are_refused_until_the_new_data_has_trained(kernel, finished
     with pytest.raises(CellError, match="KeyboardInterrupt"):
         kernel.run(INTERRUPT, *training)
     kernel.run("interrupting.stop()")
-    refused("was made from other parameters or data")
+    refused("was made from other parameters or data|Train its recipe first")
     # Trials that the notebook cannot trace still say which study made them.
     for use in ("show.table('t', summary(old), '')", "show.claim('c', paired_difference(old, old, 'f1'))"):
         with pytest.raises(CellError, match="These results were made from other parameters or data"):

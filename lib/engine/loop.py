@@ -95,7 +95,7 @@ class Stepper:
         if device.type != "mps":
             learner.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = make_optimiser(learner, schedule)
-        self.scaler = torch.amp.GradScaler(enabled=half_type(device, learner.mixed) == torch.float16)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=half_type(device, learner.mixed) == torch.float16)
         self.lacks_scale = self.scaler.is_enabled()
         choice = os.environ.get("CARSTUDY_COMPILE")
         self.loss = compiled(learner, device) if choice == "1" else learner.loss
