@@ -1,9 +1,13 @@
 import csv
 import io
 import json
+import os
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import timm
@@ -16,15 +20,17 @@ from lib.cli import main
 from lib.data import detect
 from lib.data.catalog import load_catalog
 from lib.data.photos import read_photo
+from lib.data.steps import Mirror
 from lib.data.views import derive
 from lib.engine.classification import outputs
 from lib.engine.recipe import Data
-from lib.recogniser import Recogniser, fit, fitting, from_run
-from lib.recogniser.arithmetic import arithmetic
+from lib.models.arithmetic import arithmetic
+from lib.recogniser import Recogniser, assembling, fit, from_run
 from lib.scores import Gaussians
+from lib.system.files import CHECKOUT
 from lib.training.hallucinating import Upscale, hallucinated
 from tests.pictures import save
-from tests.small_studies import AWKWARD_NAMES, Mirror, class_folders, recipe_of, split_of, tinted, workspace_in
+from tests.small_studies import AWKWARD_NAMES, class_folders, recipe_of, split_of, tinted, workspace_in
 
 ROUNDING = 0.05  # a score is the difference of two float32 squared distances, here of about 20,000
 
@@ -60,7 +66,11 @@ def reloaded(recogniser, tmp_path):
 
 
 def framed(recogniser, paths):
-    return [recogniser.frame(read_photo(path), None) for path in paths]
+    return torch.stack([recogniser.frame(read_photo(path), None) for path in paths])
+
+
+def features_of(recogniser, paths):
+    return recogniser.features(recogniser.network.experts[0], framed(recogniser, paths))
 
 
 RUNS = {
@@ -77,7 +87,7 @@ def test_a_saved_run_gives_the_runs_own_outputs(kind, split, tmp_path):
     recipe, workspace = recipe_of(split, **RUNS[kind]), workspace_in(tmp_path)
     recogniser = reloaded(from_run(recipe, workspace, "msp"), tmp_path)
     seen, table = outputs(recipe, split.test, workspace), recogniser.predict(split.test["path"])
-    features = recogniser.look(framed(recogniser, split.test["path"]))[2]
+    features = features_of(recogniser, split.test["path"])
     torch.testing.assert_close(features, seen.features, atol=1e-3, rtol=1e-3)
     assert table["prediction"].tolist() == [split.known[at] for at in seen.logits.argmax(1)]
     assert torch.tensor(table["score"]).sigmoid().tolist() == pytest.approx(seen.logits.softmax(1).amax(1), abs=1e-3)
@@ -96,7 +106,7 @@ def test_a_hallucination_stage_is_saved_with_its_classifier(split, tmp_path):
     rows = hallucinated(split.rows, recipe_of(split, objective=Upscale(4, 1, True)))
     recipe, workspace = recipe_of(split, data=Data(rows, split.known)), workspace_in(tmp_path)
     recogniser = reloaded(from_run(recipe, workspace), tmp_path)
-    features = recogniser.look(framed(recogniser, rows["path"]))[2]
+    features = features_of(recogniser, rows["path"])
     torch.testing.assert_close(features, outputs(recipe, rows, workspace).features, atol=0.02, rtol=0)
     for other in (recipe.change(size=48), recipe.change(data=Data(derive(rows, Mirror()), split.known))):
         with pytest.raises(ValueError, match="saved"):
@@ -112,16 +122,14 @@ def test_the_threshold_keeps_the_stated_share(keep, kept, split, tmp_path):
 
 
 def test_the_threshold_is_set_in_the_arithmetic_that_predicts(split, tmp_path, monkeypatch):
-    exact = from_run(recipe_of(split), workspace_in(tmp_path)).card
-    decisions = fitting._decisions
+    def noting(recogniser, *rest):
+        mixed.append(recogniser.mixed)
+        return real(recogniser, *rest)
 
-    def rounded_upwards(*arguments):
-        predictions, scores, labels = decisions(*arguments)
-        return predictions, scores + 0.05 * scores.std(), labels
-
-    monkeypatch.setattr(fitting, "_decisions", rounded_upwards)
-    recogniser = from_run(recipe_of(split), workspace_in(tmp_path))
-    assert recogniser.card.threshold == pytest.approx(exact.threshold, abs=ROUNDING)
+    real, mixed = assembling.features_of, []
+    monkeypatch.setattr(assembling, "features_of", noting)
+    recogniser = from_run(recipe_of(split, mixed=True), workspace_in(tmp_path))
+    assert mixed == [False] and not recogniser.mixed
     assert recogniser.predict(split.val["path"])["known"].all()
 
 
@@ -153,8 +161,8 @@ def test_two_classes_suffice_and_small_ones_are_listed(tmp_path):
 
 @pytest.fixture
 def trained_on(monkeypatch):
-    real, seen = fitting.train, []
-    monkeypatch.setattr(fitting, "train", lambda recipes, place: (seen.append(recipes[0].data), real(recipes, place)))
+    real, seen = assembling.train, []
+    monkeypatch.setattr(assembling, "train", lambda recipes, at: (seen.append(recipes[0].data), real(recipes, at)))
     return seen
 
 
@@ -186,6 +194,9 @@ def test_a_used_folder_or_a_wrong_share_is_refused_before_training(source, folde
         fit(source, folder, preset="smoke")
     with pytest.raises(ValueError, match="such as 0.95"):
         fitted(source, tmp_path, keep=95)
+    (tmp_path / "a file").touch()
+    with pytest.raises(OSError):
+        fit(source, tmp_path / "a file" / "model", preset="smoke")
     assert not trained_on
 
 
@@ -202,9 +213,45 @@ def test_awkward_names_survive_the_command_line(tmp_path, capsys):
     assert Recogniser.load(out).card.classes == AWKWARD_NAMES
     assert main(["predict", out, *(row["path"] for row in rows)]) == 0
     printed = pd.DataFrame(csv.DictReader(io.StringIO(capsys.readouterr().out)))
-    assert list(printed) == ["path", "prediction", "known", "score"]
+    assert list(printed) == ["path", "prediction", "known", "score", "confidence"]
     answers = printed["prediction"].to_numpy().reshape(9, 6).tolist()
     assert [max(six, key=six.count) for six in answers] == [name.replace("=", "'=") for name in AWKWARD_NAMES]
+    assert main(["predict", out, *(row["path"] for row in rows), "--json"]) == 0
+    exact = pd.DataFrame(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert exact["prediction"].tolist() == printed["prediction"].str.replace("'=", "=").tolist()
+    assert exact["path"].tolist() == [row["path"] for row in rows] and exact["known"].dtype == bool
+
+
+def test_rows_are_printed_as_they_come_in_utf8_whatever_the_files_are_called(folder, tmp_path, monkeypatch):
+    for number in range(20):
+        save(tmp_path / f"Škoda {number:02}.png", tinted(0, number))
+    shutil.copy(tmp_path / "Škoda 00.png", os.fsencode(tmp_path) + b"/A\xff.png")
+    (tmp_path / "A huge one.png").write_bytes(b"\x89PNG")
+    stdout, look, batches = io.TextIOWrapper(io.BytesIO(), "cp1251"), Recogniser.look, []
+
+    def looking(*arguments):
+        batches.append(stdout.buffer.getvalue().decode())
+        return look(*arguments)
+
+    monkeypatch.setattr(Recogniser, "look", looking)
+    monkeypatch.setattr("sys.stdout", stdout)
+    assert main(["predict", str(folder), str(tmp_path), "--device", "cpu"]) == 0
+    assert [text.count("\n") for text in (*batches, stdout.buffer.getvalue().decode())] == [0, 17, 22]
+    assert "Škoda 00.png" in batches[1] and "A\\udcff.png" in batches[1]
+
+
+def test_photos_in_memory_get_their_files_answers(model, tmp_path):
+    path = save(tmp_path / "large.jpg", tinted(2, 70, (1200, 800)))
+    with Image.open(path) as image:
+        table = model.predict(
+            [path, image, np.asarray(image), Path(path).read_bytes(), bytearray(Path(path).read_bytes())]
+        )
+        assert len(model.predict(np.asarray(image))) == len(model.predict(image)) == 1
+        assert len(model.predict(np.stack([image] * 3))) == 3
+    assert table["path"].tolist() == [path, "", "", "", ""]
+    assert table["score"].tolist() == pytest.approx([table["score"][0]] * 5, abs=ROUNDING)
+    with pytest.raises(ValueError, match="The photo: damaged"):
+        model.predict([path, b"no photo at all, but long enough"])
 
 
 def test_twins_get_the_same_answer(model, tmp_path):
@@ -270,6 +317,7 @@ def test_a_detector_gives_a_row_for_each_vehicle(model, detector, tmp_path):
     assert table["x2"].tolist() == [96, pd.NA, 96, 192] and not table["known"][1]
     assert table["score"].dropna().tolist() == pytest.approx(model.predict(crops)["score"].tolist(), abs=ROUNDING)
     assert model.predict(none, detector=detector)[["prediction", "known"]].to_numpy().tolist() == [["", False]]
+    assert model.predict([two, none], detector=detector, largest=True)["prediction"].tolist() == ["class1", ""]
 
 
 def test_fit_can_find_the_vehicles_first(detector, tmp_path, trained_on):
@@ -294,7 +342,7 @@ def test_the_folder_is_all_that_a_model_needs(source, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "change, message",
-    [({"format": 2}, "upgrade"), ({"weights_checksum": "0"}, "damaged"), ({"backbone": "mine"}, "no backbone")],
+    [({"format": 3}, "upgrade"), ({"weights_checksum": "0"}, "damaged"), ({"backbone": "mine"}, "no backbone")],
 )
 def test_a_model_that_cannot_be_opened_says_why(change, message, folder, tmp_path):
     description = shutil.copytree(folder, tmp_path / "model") / "model.json"
@@ -303,16 +351,34 @@ def test_a_model_that_cannot_be_opened_says_why(change, message, folder, tmp_pat
         Recogniser.load(tmp_path / "model")
 
 
-@pytest.mark.parametrize("kind, score", [("head only", "msp"), ("tuned tail", "relative_mahalanobis++")])
-def test_onnx_gives_the_same_answers(kind, score, split, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    recogniser = reloaded(from_run(recipe_of(split, **RUNS[kind]), workspace_in(tmp_path), score), tmp_path)
+def test_onnx_gives_the_same_answers_without_widths(split, tmp_path):
+    recogniser = reloaded(from_run(recipe_of(split, **RUNS["tuned tail"]), workspace_in(tmp_path), "msp"), tmp_path)
     assert main(["export", str(tmp_path / "model")]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "model" / "model.onnx", providers=["CPUExecutionProvider"])
     for count in (1, 5):
-        pixels = framed(recogniser, split.test["path"][:count])
-        answers = session.run(["probabilities", "score", "features"], {"pixels": torch.stack(pixels).numpy()})
-        for answer, expected in zip(answers, recogniser.look(pixels), strict=True):
-            torch.testing.assert_close(
-                torch.from_numpy(answer), expected, atol=ROUNDING if expected.ndim == 1 else 1e-3, rtol=1e-3
-            )
+        pixels = framed(recogniser, paths := split.test["path"][:count])
+        answers = session.run(["probabilities", "score", "features"], {"pixels": pixels.numpy()})
+        for answer, expected in zip(answers, (*recogniser.look(pixels), features_of(recogniser, paths)), strict=True):
+            torch.testing.assert_close(torch.from_numpy(answer), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_the_docs_examples_reproduce_predict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for kind, number in np.ndindex(3, 8):
+        save(tmp_path / f"cars/class{kind}/{number}.png", tinted(kind, number, (160, 96)))
+    recogniser = fit("cars", "my-model", preset="smoke", device="cpu")
+    assert main(["export", "my-model"]) == 0 and recogniser.card.small_below
+    examples = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/recogniser.md").read_text("utf-8"), re.DOTALL)
+    (standalone,), (serving,) = (
+        [code for code in examples if word in code] for word in ("onnxruntime", "def on_frame")
+    )
+    assert "lib" not in standalone and "torch" not in standalone
+    for kind, size in enumerate([(1600, 1000), (160, 96), (60, 40)]):
+        save(tmp_path / "car.jpg", tinted(kind, 50, size))
+        exec(standalone, names := {})
+        expected = recogniser.predict("car.jpg").iloc[0]
+        assert (names["prediction"], names["known"][0]) == (expected["prediction"], expected["known"])
+        assert names["score"][0] == pytest.approx(expected["score"], abs=0.5, rel=0.02)
+        assert json.loads(names["facts"]["threshold"]) == recogniser.card.threshold
+    exec(serving, names := {})
+    assert names["on_frame"](np.asarray(tinted(1, 0, (160, 96))), [(0, 0, 160, 96)]) == ["class1"]

@@ -8,7 +8,8 @@ import torch
 
 from lib.engine.store import stored_runs
 from lib.models.classifier import Classifier
-from lib.recogniser import Recogniser
+from lib.recogniser import Recogniser, calibrate, enrol
+from tests.small_studies import class_folders
 
 SAMPLES = Path(__file__).parent / "samples"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_bytes())
@@ -29,3 +30,13 @@ def test_a_model_of_format_1_gives_its_stored_predictions():
     table = Recogniser.load(SAMPLES / "model", "cpu").predict(paths)
     assert table[["prediction", "known"]].to_dict("list") == {name: EXPECTED[name] for name in ("prediction", "known")}
     assert table["score"].tolist() == pytest.approx(EXPECTED["score"], abs=0.01)
+    assert table["confidence"].isna().all()
+
+
+def test_a_model_of_format_1_can_be_calibrated_and_enrolled(tmp_path):
+    class_folders(tmp_path / "photos", classes=4, each=4)
+    calibrated, _ = calibrate(SAMPLES / "model", tmp_path / "photos", tmp_path / "calibrated", keep=0.5, device="cpu")
+    assert calibrated.predict(tmp_path / "photos")["confidence"].between(0, 1).all()
+    enrol(tmp_path / "calibrated", tmp_path / "photos", tmp_path / "enrolled", device="cpu")
+    answers = Recogniser.load(tmp_path / "enrolled", "cpu").predict(tmp_path / "photos" / "class3")
+    assert set(answers["prediction"]) == {"class3"}

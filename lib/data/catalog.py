@@ -92,7 +92,9 @@ def survey(rows: DataFrame) -> tuple[DataFrame, dict[str, str]]:
     rows = rows.assign(digest=digests, width=records["width"].astype(int), height=records["height"].astype(int))
     rows["box"] = pd.Series(_usable_boxes(rows), dtype=object)
 
-    copies = near_duplicates(records["hashes"], pd.factorize(rows["label"])[0]), namesakes(rows)
+    hashes = records["hashes"].copy()
+    hashes[rows["origin"] == "rendered"] = 0  # each is known to be a vehicle of its own, however alike two may look
+    copies = near_duplicates(hashes, pd.factorize(rows["label"])[0]), namesakes(rows)
     rows["picture"] = _join(digests, *copies)
     rows["group"] = _join(digests, *copies, rows["track"].where(rows["track"] != ""))
     return rows, dict(sorted(unreadable.items()))

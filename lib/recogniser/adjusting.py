@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from lib.data.cameras import AnyCamera
 from lib.data.notices import notify
-from lib.data.views import derive
+from lib.data.views import derive, join
 from lib.metrics import accuracy, threshold_keeping
 from lib.models.recognition import BIAS, COOLING, SLOPE
 from lib.recogniser.card import MAHALANOBIS
@@ -124,9 +124,11 @@ def enrol(
     rows = rows[~old]
     codes, names = pd.factorize(rows["label"], sort=True)
     for number, expert in enumerate(recogniser.network.experts):
-        features = features_of(recogniser, expert, as_small(rows, recogniser) if number else rows)
+        features = features_of(recogniser, expert, with_small(rows, recogniser) if number else rows)
         at = len(card.classes) + len(card.refused) * refuse
-        expert.gaussians = _with_means(expert.gaussians, normalize(features), torch.tensor(codes), at)
+        expert.gaussians = _with_means(
+            expert.gaussians, normalize(features), torch.tensor(codes).repeat(1 + number), at
+        )
     if refuse:
         card.refused += names.tolist()
     else:
@@ -142,6 +144,11 @@ def as_small(rows: pd.DataFrame, recogniser: Recogniser) -> pd.DataFrame:
     below = recogniser.card.small_below
     wide = (widths_of(rows, fitting_workspace(recogniser.device)) >= below).numpy()
     return pd.concat([derive(rows[wide], AnyCamera((below / 3, below))), derive(rows[~wide])]).loc[rows.index]
+
+
+def with_small(rows: pd.DataFrame, recogniser: Recogniser) -> pd.DataFrame:
+    """What gives that expert its class means: the rows as they are, and then as it meets them."""
+    return join(rows, as_small(rows, recogniser))
 
 
 def _with_means(old: Any, features: Tensor, codes: Tensor, at: int) -> Gaussians:

@@ -19,7 +19,7 @@ from lib.engine.store import stored_run, trained_network
 from lib.models.backbones import cut
 from lib.models.hallucination import HallucinationNetwork, UNet
 from lib.models.recognition import Expert
-from lib.recogniser.adjusting import as_small
+from lib.recogniser.adjusting import as_small, with_small
 from lib.recogniser.card import MAHALANOBIS, MSP, Card
 from lib.recogniser.looking import features_of, widths_of
 from lib.recogniser.model import Recogniser
@@ -164,7 +164,7 @@ class Examiner:
         if expert.gaussians is None:
             yield everyone
             return
-        rows = as_small(recipe.data.train, self.recogniser) if number else recipe.objective.gallery(recipe)
+        rows = with_small(recipe.data.train, self.recogniser) if number else recipe.objective.gallery(recipe)
         train = outputs(recipe, rows, self.workspace)
 
         def fit(features: Tensor, labels: Tensor) -> None:

@@ -99,11 +99,12 @@ class CrossDomainStudy(Experiment):
             split = replace(split, rows=split.rows.drop(train.index[train.groupby("label").cumcount() >= count]))
         return with_unknowns(split) if "known" in self.parameters else split
 
-    def stages(self, seed: int, **changes: Any) -> Stages:
+    def stages(self, seed: int, *, for_pictures: bool = False, **changes: Any) -> Stages:
         """`changes` replace parts of the preset, as in `upscale=MyUpscale()`."""
         split, overrides = self.split(seed), self.parameters.get("stage_overrides", {})
         require_known(overrides, STAGES, "There is no stage")
-        preset = replace(self.settings, **changes)
+        larger = for_pictures and self.settings is CROSS_DOMAIN["quick, built-in"]
+        preset = replace(CROSS_DOMAIN["quick, built-in pictures"] if larger else self.settings, **changes)
         return Stages(preset, split.rows, split.known, seed, overrides | {"classifier": self.overrides})
 
     def with_originals(self, stages: Stages) -> pd.DataFrame:

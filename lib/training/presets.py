@@ -9,7 +9,8 @@ from lib.engine.inputs import Trunk
 from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
 from lib.engine.weights import RANDOM
 from lib.system.hints import require_known
-from lib.training.open_set import CrossEntropy, DistilledSmoothing, LabelSmoothing
+from lib.training.mixing import Mixing
+from lib.training.open_set import CrossEntropy, DistilledSmoothing
 from lib.training.student import Student
 
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
@@ -50,10 +51,10 @@ OPEN_SET = {
 
 
 DINO_BASE = "vit_base_patch14_dinov2.lvd142m"
-_TUNING = Schedule(4, 32, 1e-3, warmup=0.3, backbone_rate=0.1, least_steps=10)
+_TUNING = Schedule(6, 32, 1e-3, warmup=0.5, backbone_rate=0.15, least_steps=10)
 RECOGNISER = {
     "smoke": OPEN_SET["smoke"],
-    "quick": Preset(Pixels((126, 252)), Model(DINO_BASE, tuned=3, drop_patches=0.5, warm_head=True), _TUNING),
+    "quick": Preset(Pixels((126, 252)), Model(DINO_BASE, tuned=3, drop_patches=0.6, warm_head=True), _TUNING),
     "full": Preset(
         Pixels((224, 448), augment="flip"), Model(DINO_BASE, tuned=6, warm_head=True), replace(_TUNING, epochs=10)
     ),
@@ -89,7 +90,7 @@ def recogniser_recipes(
         plain = teacher.change(**{name: value for name, value in ours.items() if name != "alpha"})
         teacher = teacher.change(objective=DistilledSmoothing(0.01, plain), **ours)
     else:
-        teacher = teacher.change(objective=LabelSmoothing(0.1), **ours)
+        teacher = teacher.change(objective=Mixing(), **ours)
     method = Student(teacher, AnyCamera((30, SMALL_BELOW)), degraded=0.3 if small else 1)
     student = STUDENTS.get(preset, STUDENTS["full"])[small](data, seed).change(objective=method, **theirs)
     if rehearsal:

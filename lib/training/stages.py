@@ -51,8 +51,9 @@ _SMOKE = _adam(2, 2, 1e-3, batch=4)
 _LIN = Schedule(30, 16, 1e-4, decay=5e-4, optimiser="adam", final_rate=1, steps=500)
 # With one rate for all layers or a shorter warm-up, the first steps wreck DINOv2's features, at worst down to chance.
 _TUNING = Schedule(5, 16, 5e-4, decay=0, warmup=0.75, backbone_rate=0.12, layer_decay=0.9)
+_TOP = replace(_TUNING, backbone_rate=0.4, steps=50)
 _QUICK = CrossDomainPreset(
-    classifier=Preset(WIDE, Model(DINO_SMALL, tuned=2, warm_head=True), replace(_TUNING, backbone_rate=0.2, steps=50)),
+    classifier=Preset(WIDE, Model(DINO_SMALL, tuned=2, warm_head=True), _TOP),
     loss_layer="pool",
     last_block="block12",
     upscale=Upscale(32, 3, smooth=True),
@@ -72,21 +73,20 @@ CROSS_DOMAIN = {
         twin_channels=4,
     ),
     "quick": _QUICK,
-    # Rendered cars are simple, and their cameras' photos are small. So the same structure fits a smaller network.
-    "quick, built-in": CrossDomainPreset(
-        classifier=Preset(
-            Pixels((64, 128)), Model(RESNET18, tuned=2), Schedule(4, 32, 2e-3, warmup=0.4, backbone_rate=0.5, steps=20)
-        ),
-        loss_layer="pool",
-        last_block="layer4",
-        upscale=Upscale(32, 3, smooth=True),
+    # Rendered cars are simple and their cameras' photos small, so the same networks do with a quarter of the pixels.
+    "quick, built-in": replace(
+        _QUICK,
+        classifier=replace(_QUICK.classifier, pixels=Pixels((56, 112)), schedule=replace(_TOP, epochs=3, steps=40)),
         pretraining=_adam(4, 25, 1e-3),
-        stage_one=_adam(4, 20, 3e-4),
-        twin_picture=_adam(4, 100, 2e-3),
-        twin=_adam(4, 25, 5e-4),
-        tuning=Schedule(4, 32, 2e-3, warmup=0.4, backbone_rate=0.5, steps=15),
-        locator=Trunk(Model(RESNET18), (96, 192), "layer3"),
-        twin_channels=24,
+        stage_one=_adam(4, 15, 3e-4),
+        twin_picture=_adam(4, 75, 2e-3),
+        twin=_adam(4, 30, 5e-4, batch=8),
+        tuning=replace(_TUNING, epochs=3, warmup=0.5, steps=25),
+        locator=Trunk(Model(RESNET18), (112, 224), "layer3"),
+    ),
+    # To be looked at, they need all the pixels.
+    "quick, built-in pictures": replace(
+        _QUICK, stage_one=_adam(4, 15, 3e-4), twin_picture=_adam(5, 150, 2e-3), twin=_adam(4, 15, 2e-4, batch=8)
     ),
     "full": replace(
         _QUICK,
@@ -148,7 +148,9 @@ class Stages:
 
     def frozen(self, view: pd.DataFrame) -> Recipe:
         """The same backbone untuned, for an arm that answers by the nearest class. Its head goes unused."""
-        return self.classifier(view).change(tuned=0, warm_head=False, augment="none", epochs=1, steps=1)
+        recipe = self.classifier(view).change(warm_head=False, augment="none", epochs=1, steps=1, backbone_rate=0)
+        # A transformer's last blocks at a rate of 0 are as frozen, and read the trunk that the other arms have cached.
+        return recipe if recipe.model.backbone.startswith("vit") and recipe.model.tuned else recipe.change(tuned=0)
 
     @cached_property
     def target_only(self) -> Recipe:

@@ -27,13 +27,13 @@ class Size(NamedTuple):
     facelifts: int  # in a make
     web_photos: int
     test_photos: int
-    watched_makes: int  # those that the cameras see
+    watched_makes: int  # the cameras see these, less their facelifts
     tracks: int
     test_tracks: int
     frames: int  # in a track
 
 
-SIZES = {"standard": Size(6, 2, 90, 60, 3, 90, 30, 2), "tiny": Size(2, 0, 12, 0, 2, 6, 0, 2)}
+SIZES = {"standard": Size(6, 2, 90, 60, 3, 100, 50, 2), "tiny": Size(2, 0, 12, 0, 2, 6, 0, 2)}
 
 
 def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
@@ -54,7 +54,7 @@ def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]
     rng = np.random.default_rng([seed, 1])
     for number, design in enumerate(designs(size.makes, seed, size.facelifts)):
         shots = [("", web_shot(rng)) for _ in range(size.web_photos)]
-        watched = design.make in MAKES[: size.watched_makes]
+        watched = design.make in MAKES[: size.watched_makes] and not design.label.endswith(" II")
         for track in range(number * size.tracks, (number + watched) * size.tracks):
             shots += [(f"track {track}", shot) for shot in track_shots(rng, size.frames)]
         yield design, shots

@@ -71,7 +71,7 @@ def track_shots(rng: np.random.Generator, frames: int) -> list[Shot]:
     number = int(rng.integers(len(CAMERAS)))
     camera, paint = CAMERAS[number], _paint(rng)
     lane, light = rng.uniform(-7, 7), np.array(camera.light) * rng.uniform(0.88, 1.1)
-    widths = np.linspace(rng.integers(36, 53), rng.integers(56, 73), frames)
+    widths = np.linspace(rng.integers(42, 50), rng.integers(52, 59), frames)
     return [
         Shot(
             paint=paint,
