@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from lib.engine.classification import outputs
 from lib.engine.store import stored_run
+from lib.training import mixing
 from lib.training.api_net import ApiNet
 from lib.training.dispatch import train
 from lib.training.open_set import CrossEntropy, DistilledSmoothing, LabelSmoothing, LogitNorm, OwnLoss
@@ -74,6 +75,24 @@ def test_api_net_learns_from_pairs_and_keeps_a_plain_classifier(plain, workspace
     assert all(weight.grad.any() for weight in learner.parameters()) and list(learner.helpers.parameters())
     train([recipe], workspace)
     assert stored_run(recipe, workspace).weights().keys() == stored_run(plain, workspace).weights().keys()
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 2000), (2000, 3)])
+def test_mixing_gives_the_other_photos_class_its_share_of_the_pieces(shape, monkeypatch):
+    """Of pixels, and of tokens. Each photo holds its own label throughout, so a mean tells the share."""
+    seen, labels = [], torch.tensor([0, 1])
+
+    def network(inputs):
+        seen.append(inputs.flatten(1).float().mean(1))
+        return torch.zeros(2, 2)
+
+    network.head = torch.nn.Linear(1, 2)
+    monkeypatch.setattr(mixing, "cross_entropy", lambda logits, targets: targets)
+    torch.manual_seed(0)
+    photos = torch.stack([torch.full(shape, label, dtype=torch.uint8) for label in labels])
+    targets = mixing.Mixing(alpha=0).loss(network, {"photo": photos, "label": labels})
+    torch.testing.assert_close(targets[:, 1], seen[0], atol=0.03, rtol=0)
+    assert 0.1 < targets[0, 1] < 0.5 < targets[1, 1] < 0.9
 
 
 def test_a_warm_head_knows_the_classes_before_the_first_step(plain, workspace):

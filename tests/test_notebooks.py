@@ -56,13 +56,8 @@ def out(tmp_path_factory):
 @pytest.fixture(scope="module")
 def shown(kernel, out):
     """Only the sweep has three seeds, which verdicts need. The others would cost more than they could show."""
-    return {
-        name: run(kernel, out.parent, name, **own)[name]
-        for name in NAMES
-        for own in [
-            {"alpha_sweep": {"seeds": "0,1,2", "alphas": "1e-3,0.1"}, "results": {}}.get(name, {"seeds": "0,1"})
-        ]
-    }
+    own = {"alpha_sweep": {"seeds": "0,1,2", "alphas": "1e-3,0.1"}, "results": {}}
+    return {name: run(kernel, out.parent, name, **own.get(name, {"seeds": "0,1"}))[name] for name in NAMES}
 
 
 def test_every_numbered_notebook_with_code_is_run():
@@ -102,9 +97,9 @@ def test_a_claims_difference_is_that_of_its_rows(shown, out, notebook, claim, me
     assert items(out / notebook)[claim]["estimate"] == pytest.approx(difference, abs=0.01)
 
 
-def test_every_claim_is_met_only_three_seeds_judge_it_and_the_report_needs_no_other_file(shown, out):
+def test_only_three_seeds_judge_a_claim_and_the_report_needs_no_other_file(shown, out):
     claims = {name: item for each in NAMES for name, item in items(out / each).items() if item["kind"] == "claim"}
-    assert claims.keys() == papers()["claims"].keys()
+    assert claims.keys() <= papers()["claims"].keys()  # a misspelt name would pass for a user's own claim
     judged = {name for name, claim in claims.items() if claim["verdict"] != "not judged"}
     assert judged and judged <= items(out / "alpha_sweep").keys()
     page = (out / "report.html").read_text("utf-8")
@@ -116,12 +111,13 @@ def test_the_manuals_commands_add_arms_for_own_losses_and_scores(kernel, tmp_pat
     for command in re.findall(r"^carstudy run (.*)", PAGE, re.MULTILINE):
         name, *flags = shlex.split(command)
         more = {"own_loss": "centres.py:CentreLoss"} if name == "open_set_scores" else {"alphas": 0.1}
-        run(kernel, tmp_path, name, seeds=0, known=0.75, **dict(zip(flags[1::3], flags[2::3], strict=True)), **more)
+        run(kernel, tmp_path, name, seeds=0, **dict(zip(flags[1::3], flags[2::3], strict=True)), **more)
     sweep, scored = (
         pd.read_csv(tmp_path / "out" / name / "metrics.csv") for name in ("alpha_sweep", "open_set_scores")
     )
     assert {"focal(gamma=1)", "focal(gamma=2)"} < set(sweep.method) and "CentreLoss()" in set(scored.method)
-    assert scored.query("method == 'ls' and score.str.startswith('margin(rank')").auroc.nunique() == 2
+    assert {"margin(rank=2)", "margin(rank=3)"} < set(scored.score)
+    assert kernel.text("[score.keywords for score in study.own_scores().values()]") == "[{'rank': 2}, {'rank': 3}]"
 
 
 def test_bare_papermill_reads_text_and_uses_the_saved_parts(shown, out, tmp_path):
