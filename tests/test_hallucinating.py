@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.functional import interpolate, mse_loss
+from torch.nn.functional import cross_entropy, interpolate, mse_loss
 
 from lib.data.domains import in_domain
 from lib.data.steps import Resize, resize
@@ -148,6 +148,13 @@ def test_matching_draws_a_web_photos_copy_to_its_sharp_twin(stages, workspace):
     assert learner.loss(sharp)["match"] < 0.2 * term
     unmatched = recipe.change(matching=0)
     assert list(learner_of(unmatched, workspace).loss(first_batch(unmatched, workspace))) == ["class"]
+
+
+def test_joint_training_pays_for_the_class_through_the_whole_network(stages, workspace):
+    learner, batch = learner_of(stages.joint, workspace), first_batch(stages.joint, workspace)
+    term, logits = learner.loss(batch)["class"], learner.network(batch["photo"])
+    torch.testing.assert_close(term, cross_entropy(logits, batch["label"], label_smoothing=0.1))
+    assert moved_by(term, learner.network.front)
 
 
 def test_the_camera_spoils_web_photos_alone_and_adds_them_to_the_gallery(stages, workspace):

@@ -76,6 +76,13 @@ def test_the_best_epoch_is_kept_and_of_equal_ones_the_later(figures, best, split
     assert run.record["best_epoch"] == best and run.history["validation"].tolist() == list(figures)
 
 
+def test_each_epoch_draws_afresh(split, tmp_path):
+    """A loss that learns nothing differs between epochs only by their batches."""
+    own = OwnLoss("def loss(logits, labels): return labels.sum() + 0 * logits.sum()", "loss", {})
+    train([recipe := recipe_of(split, objective=own, epochs=6, steps=1, batch=3)], workspace := workspace_in(tmp_path))
+    assert stored_run(recipe, workspace).history["loss"].nunique() > 1
+
+
 def test_validation_takes_each_of_its_own_photos_once(split, tmp_path):
     recipe = recipe_of(split, augment="flip", batch=1)
     side = Side(recipe, workspace_in(tmp_path), training=False)

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from lib.engine.classification import outputs
 from lib.engine.store import stored_run
+from lib.metrics import macro_f1
 from lib.training import mixing
 from lib.training.api_net import ApiNet
 from lib.training.dispatch import train
@@ -51,6 +52,11 @@ def test_kd_ls_spreads_alpha_as_its_trained_teacher_confuses_the_classes(true_lo
     logits, targets = learner.network(batch["photo"]), (0.6 * true + 0.4 * torch.stack(sigma))[batch["label"]]
     torch.testing.assert_close(learner.loss(batch)["loss"], cross_entropy(logits, targets))
     assert abs(cross_entropy(logits, targets) - LabelSmoothing(0.4).loss(learner.network, batch)) > 1e-3
+
+
+def test_a_classifiers_best_epoch_is_that_of_its_highest_validation_f1(plain, workspace):
+    seen, figures = outputs(plain, plain.data.val, workspace), stored_run(plain, workspace).history["validation"]
+    assert figures.max() == macro_f1(seen.labels, seen.logits.argmax(1)) > 0.5
 
 
 def test_a_teacher_of_other_classes_is_refused(plain, workspace):
