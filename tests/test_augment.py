@@ -187,7 +187,7 @@ def originals(tmp_path):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("decoder", ["torchvision's", "on the device", "failing on the device", "none"])
 def test_crops_of_files_are_those_of_pillows_photos(originals, decoder, device, monkeypatch):
-    def failing(*_):
+    def failing(*_, **__):
         raise RuntimeError("nvJPEG refuses this file.")
 
     by_pillow = []

@@ -25,8 +25,8 @@ class Normalise(nn.Module):
 
     def __init__(self, mean: Sequence[float], deviation: Sequence[float]) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1))
-        self.register_buffer("deviation", torch.tensor(deviation).view(3, 1, 1))
+        self.register_buffer("mean", torch.as_tensor(mean).view(3, 1, 1))
+        self.register_buffer("deviation", torch.as_tensor(deviation).view(3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return ((pixels / 255 - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
