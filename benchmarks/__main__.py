@@ -16,10 +16,10 @@ from pathlib import Path
 import torch
 
 from benchmarks.rows import Row
-from lib.system.devices import half_type
+from lib.models.arithmetic import half_type
 from lib.system.processes import core_count
 
-NAMES = ("training", "scores", "listing", "commands", "scale", "notebooks")
+NAMES = ("training", "feed", "accuracy", "scores", "listing", "commands", "after_fit", "busy", "scale", "notebooks")
 
 
 def machine() -> str:

@@ -14,31 +14,33 @@ from torch.nn.functional import cross_entropy
 from lib.data.domains import in_domain
 from lib.data.steps import Resize
 from lib.data.views import arrays, derive
+from lib.engine.loader import Side
 from lib.engine.loop import Stepper
+from lib.engine.method import Learner
 from lib.engine.recipe import Recipe
+from lib.engine.store import trained_network
 from lib.losses import hallucination_loss, restoration_loss
+from lib.models.arithmetic import half_type
 from lib.models.hallucination import centred
-from lib.system.devices import half_type, mixed_precision
 from lib.system.workspace import Workspace
-from lib.training.hallucinating import Hallucination, low_view, trained_hallucinator
+from lib.training.hallucinating import Hallucination, low_view
 
 Epoch = Callable[[], None]
 Batches = Iterable[tuple[Tensor, Tensor]]
 
 
 def kit_stepper(recipe: Recipe, workspace: Workspace) -> Stepper:
-    """It compiles where a real run of `recipe` would."""
-    task = recipe.objective.task(recipe, workspace).to(workspace.device).train()
-    return Stepper(task, recipe.schedule, recipe.schedule.steps_for(len(recipe.data.train)), workspace.device)
+    steps = recipe.schedule.steps_for(len(recipe.data.train))
+    return Stepper(Learner(recipe, workspace).train(), recipe.schedule, steps, workspace.device)
 
 
 def kit_epoch(stepper: Stepper, recipe: Recipe, workspace: Workspace) -> Epoch:
-    """`fit`'s epoch without its validation and checkpoint, which the baselines leave out too."""
-    feed, epochs = recipe.objective.feeds(recipe, workspace)[0], count()
+    """`train_loop`'s epoch without its validation and checkpoint, which the baselines leave out too."""
+    loader, epochs = recipe.objective.batches(Side(recipe, workspace, True)), count()
 
     def epoch() -> None:
         number = next(epochs)
-        for step, batch in enumerate(feed.batches(number, workspace.device), number * stepper.steps):
+        for step, batch in enumerate(loader.batches(number, workspace.device), number * stepper.steps):
             stepper(batch, step)
 
     return epoch
@@ -61,7 +63,11 @@ def timm_loader(folder: Path, recipe: Recipe, device: torch.device, workers: int
     )
 
 
-def _descent(optimiser: torch.optim.Optimizer, device: torch.device) -> Callable[[Tensor], None]:
+def mixed_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, half_type(device), enabled=bool(half_type(device)))
+
+
+def descent(optimiser: torch.optim.Optimizer, device: torch.device) -> Callable[[Tensor], None]:
     scaler = torch.amp.GradScaler(enabled=half_type(device) == torch.float16)
 
     def descend(loss: Tensor) -> None:
@@ -81,7 +87,7 @@ def timm_loop(recipe: Recipe, device: torch.device, mode: str | None) -> Callabl
     classes, schedule = len(recipe.data.classes), recipe.schedule
     model = timm.create_model(recipe.model.backbone, num_classes=classes, drop_path_rate=recipe.model.drop_path)
     model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    descend = _descent(create_optimizer_v2(model, "adamw", schedule.rate, schedule.decay, fused=True), device)
+    descend = descent(create_optimizer_v2(model, "adamw", schedule.rate, schedule.decay, fused=True), device)
     forward = torch.compile(model, mode=mode) if mode else model
 
     def loop(batches: Batches) -> None:
@@ -105,9 +111,9 @@ def plain_hallucination(recipe: Recipe, workspace: Workspace) -> Epoch:
     small, large = (in_domain(recipe.data.train, name).sort_values("digest") for name in ("surveillance", "web"))
     low = arrays(low_view(small, recipe), workspace).stack().to(device)
     web = arrays(derive(large, Resize(recipe.pixels.size)), workspace).stack().to(device)
-    network = trained_hallucinator(objective.start, workspace).train()
+    network = trained_network(objective.start, workspace).train()
     features = objective.loss_network(recipe).network().to(device)
-    descend = _descent(torch.optim.Adam(network.parameters(), schedule.rate, weight_decay=schedule.decay), device)
+    descend = descent(torch.optim.Adam(network.parameters(), schedule.rate, weight_decay=schedule.decay), device)
 
     def epoch() -> None:
         for pairs in torch.randint(len(low), (schedule.steps_for(len(low)), schedule.batch), device=device):

@@ -14,13 +14,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import nbformat
+import torch
 
 from benchmarks.measuring import carstudy, scratch, seconds
 from benchmarks.photos import scene
 from benchmarks.rows import Row
 from lib.cli.jobs import Job, plan
+from lib.models.arithmetic import half_type
 
-DEMO_MINUTES, FIRST_FIGURE_MINUTES, STORED_SECONDS, REDRAW_MS = 20.0, 2.0, 20.0, 200.0
+FIRST_FIGURE_MINUTES, FIRST_PAPER_MINUTES, STORED_SECONDS, REDRAW_MS = 2.0, 5.0, 10.0, 200.0
+FIRST_PAPER_ENDS = "scaling"
 UPLOAD_SIZE = (4032, 3024)  # a phone's photo
 
 
@@ -55,11 +58,17 @@ def _cold(notebooks: Sequence[str], options: Sequence[str], out: Path) -> list[R
     started = time.time()
     total = seconds(carstudy, "run", *notebooks, "--out", out, *options)
     first = min(figure.stat().st_mtime for figure in out.glob("*/*.png")) - started
-    print(f"From cold: {total:.0f} s, and the first figure after {first:.0f} s", file=sys.stderr)
-    return [
-        Row(f"demo from cold, {len(notebooks)} notebooks", total / 60, DEMO_MINUTES, "min", "limit", False),
+    limit = 20.0 if half_type(torch.device("cpu")) else 30.0
+    ended = {record.parent.name: record.stat().st_mtime - started for record in out.glob("*/study.json")}
+    for name in sorted(ended, key=ended.__getitem__):
+        print(f"From cold, {name} ended after {ended[name]:.0f} s", file=sys.stderr)
+    rows = [
+        Row(f"demo from cold, {len(notebooks)} notebooks", total / 60, limit, "min", "limit", False),
         Row("demo from cold, first figure", first / 60, FIRST_FIGURE_MINUTES, "min", "limit", False),
     ]
+    if paper := ended.get(FIRST_PAPER_ENDS):
+        rows.append(Row("demo from cold, first paper", paper / 60, FIRST_PAPER_MINUTES, "min", "limit", False))
+    return rows
 
 
 def _stored(job: Job, options: Sequence[str], out: Path, upload: Path) -> list[Row]:

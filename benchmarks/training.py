@@ -5,6 +5,7 @@ The first turn warms up and compiles. A speed is the median of the later ones.
 """
 
 import gc
+import os
 import statistics
 import sys
 from collections.abc import Mapping
@@ -20,19 +21,20 @@ from benchmarks.contenders import Epoch, kit_epoch, kit_stepper, plain_hallucina
 from benchmarks.measuring import scratch, seconds
 from benchmarks.photos import write_photos
 from benchmarks.rows import Row
+from lib.data.cameras import Degrade
 from lib.data.catalog import load_catalog
-from lib.data.steps import Degrade
 from lib.data.views import derive, join
 from lib.engine.recipe import Data, Model, Recipe
 from lib.engine.store import train_one
 from lib.engine.weights import RANDOM
+from lib.models.arithmetic import cudnn_settings
 from lib.system.processes import core_count
 from lib.system.workspace import Workspace
 from lib.training.presets import OPEN_SET
 from lib.training.stages import CROSS_DOMAIN, Stages
 
 CLASSES, PAIRS = 858, 512
-PAPER, CACHED_SIDE = OPEN_SET["paper"], OPEN_SET["full"].pixels.longest
+PAPER, CACHED_SIDE = OPEN_SET["paper"], 448
 BARE, ORIGINALS, CACHED = "ready tensors", "from the originals", f"from a {CACHED_SIDE} px cache"
 
 
@@ -69,12 +71,14 @@ class Timing(NamedTuple):
 def run(settings: Settings | None = None) -> list[Row]:
     settings = settings or (ON_CUDA if torch.cuda.is_available() else ON_CPU)
     rows = []
-    with scratch() as folder, torch.backends.cudnn.flags(enabled=True, benchmark=True):
+    with scratch() as folder, cudnn_settings(exact=False, benchmark=True):
+        if any(settings.modes):  # a run as long as the paper's compiles, and these few epochs stand for one
+            os.environ.setdefault("CARSTUDY_COMPILE", "1")
         workspace = Workspace.at(folder, settings.device)
         source = write_photos(folder / "photos", settings.steps * settings.batch, CLASSES)
         catalog = load_catalog(source)
         for model, side in settings.models:
-            recipe = PAPER(Data(_with_sides(catalog), sorted(set(catalog["label"]))), 0)
+            recipe = PAPER(Data(with_sides(catalog), sorted(set(catalog["label"]))), 0)
             recipe = recipe.change(model=model, weights=RANDOM, size=side, batch=settings.batch, steps=settings.steps)
             rows += _fine_tuning(recipe, source, settings, workspace)
             _release()
@@ -83,7 +87,7 @@ def run(settings: Settings | None = None) -> list[Row]:
     return rows
 
 
-def _with_sides(rows: pd.DataFrame) -> pd.DataFrame:
+def with_sides(rows: pd.DataFrame) -> pd.DataFrame:
     """Every photo trains, as in timm's folder. A recipe wants validation rows too, which no race reads."""
     return join(rows.assign(side="train"), rows.head(2).assign(side="val"))
 
@@ -154,7 +158,7 @@ def _fine_tuning(recipe: Recipe, source: Path, settings: Settings, workspace: Wo
 
 def _hallucination(web: pd.DataFrame, settings: Settings, workspace: Workspace) -> list[Row]:
     preset, steps = CROSS_DOMAIN[settings.hallucination], settings.hallucination_steps
-    rows = join(_with_sides(web), _with_sides(derive(web, Degrade()).assign(domain="surveillance")))
+    rows = join(with_sides(web), with_sides(derive(web, Degrade()).assign(domain="surveillance")))
     shared = {"weights": RANDOM, "mixed": True, "batch": min(preset.stage_one.batch, len(web))}
     overrides = {"pretraining": shared | {"epochs": 1, "steps": 1}, "stage_one": shared | {"steps": steps}}
     stages = Stages(preset, rows, tuple(sorted(set(web["label"]))), 0, overrides)

@@ -15,12 +15,13 @@ from lib.engine.loader import Side
 from lib.engine.method import Learner
 from lib.engine.recipe import Data
 from lib.metrics import auroc, calibration_error
-from lib.recogniser import Recogniser, assembling, calibrate, enrol, evaluate, explain, fit, from_run, suspect_labels
+from lib.recogniser import Recogniser, assembling, calibrate, enrol, evaluate, explain, fit, from_run
+from lib.recogniser.labels import suspicions
 from lib.recogniser.promises import Check, fit_cooling, fit_known, promise
 from lib.training.dispatch import train
 from lib.training.mixing import Mixing, mixed
 from lib.training.presets import recogniser_recipes
-from tests.pictures import picture, save
+from tests.pictures import save
 from tests.small_studies import recipe_of, split_of, tinted, workspace_in
 
 WIDE = (160, 96)
@@ -204,7 +205,7 @@ def test_the_explain_command_writes_its_picture(folder, source, tmp_path, capsys
     assert capsys.readouterr().out.startswith("class1: the score") and Image.open(sheet).height > 300
 
 
-def test_wrong_labels_and_a_photo_of_no_vehicle_rank_first(source, tmp_path, capsys):
+def test_wrong_labels_rank_first(source, tmp_path, capsys):
     photos = shutil.copytree(source, tmp_path / "photos")
     wrong = [save(photos / f"class{kind}" / "wrong.png", tinted(kind + 1, 70, WIDE)) for kind in range(3)]
     arguments = ["check", str(photos), "--labels", "--preset", "smoke", "--sheet", str(tmp_path / "sheet.jpg")]
@@ -214,10 +215,14 @@ def test_wrong_labels_and_a_photo_of_no_vehicle_rank_first(source, tmp_path, cap
         zip(wrong, ["class1", "class2", "class3"], strict=True)
     )
     assert (tmp_path / "sheet.jpg").exists()
-    stripes = save(
-        photos / "class0" / "stripes.png", picture(5, WIDE).point(lambda value: 255 * (value % 2)).convert("1")
-    )
-    assert stripes in suspect_labels(photos, preset="smoke", device="cpu")["path"].head(4).tolist()
+
+
+def test_a_photo_unlike_all_cars_ranks_first_and_gets_no_class():
+    dice, labels = torch.Generator().manual_seed(0), torch.arange(60) % 3
+    features = torch.eye(8)[labels] + 2 * torch.eye(8)[7] + 0.1 * torch.randn(60, 8, generator=dice)
+    features[10], features[20] = torch.eye(8)[5], features[21]
+    suspicion, likely = suspicions(features, labels, torch.arange(60) % 5)
+    assert suspicion.topk(2).indices.tolist() == [10, 20] and likely[[10, 20, 30]].tolist() == [-1, 0, 0]
 
 
 def test_with_web_photos_the_cameras_own_give_the_figures(source, tmp_path):

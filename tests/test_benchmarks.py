@@ -11,7 +11,21 @@ import torch
 from PIL import Image
 
 from benchmarks import __main__ as command
-from benchmarks import commands, controls, gpu, listing, measuring, notebooks, scale, scores, training
+from benchmarks import (
+    accuracy,
+    after_fit,
+    busy,
+    commands,
+    controls,
+    feed,
+    gpu,
+    listing,
+    measuring,
+    notebooks,
+    scale,
+    scores,
+    training,
+)
 from benchmarks.photos import blotches, scene, write_photos
 from lib import cli
 from lib.data.catalog import load_catalog
@@ -81,7 +95,7 @@ def test_training_goes_on_without_a_baseline_that_cannot_compile(monkeypatch, ca
     def broken(graph, inputs):
         raise RuntimeError("no C compiler")
 
-    def stand_in(model, mode):
+    def stand_in(model, mode, **_):
         return compile_with(model, backend=broken) if mode == "reduce-overhead" else model
 
     compile_with = torch.compile
@@ -109,10 +123,33 @@ def test_peak_memory_is_the_childs_own():
     assert length == 100_000_000 and large - small == pytest.approx(0.1, abs=0.03)
 
 
-def test_commands(monkeypatch, capsys):
-    def sparing_the_imports(*arguments):
-        return measuring.carstudy(*arguments) if arguments == ("--help",) else cli.main(list(map(str, arguments)))
+def sparing_the_imports(*arguments):
+    if arguments == ("--help",):
+        return measuring.carstudy(*arguments)
+    assert cli.main(list(map(str, arguments))) == 0
 
+
+def test_the_feed_and_what_follows_fit():
+    assert measured(feed.run(8))[:2] == ["feed, one thread", "feed, ceiling of many threads"]
+    names = measured(after_fit.run(40, 400, "test_resnet", "smoke"))
+    assert {"enrol, 40 photos", "check --labels, time for 400 photos over 40"} <= set(names) and len(names) == 8
+
+
+def test_commands_beside_a_busy_process(monkeypatch):
+    monkeypatch.setattr(busy, "carstudy", sparing_the_imports)
+    monkeypatch.setattr(busy, "TURNS", 1)
+    assert measured(busy.run("smoke", ["predict"])) == ["predict, beside a busy process", "predict, idle"]
+
+
+def test_time_to_accuracy_needs_real_photos(monkeypatch):
+    monkeypatch.delenv("CARSTUDY_BENCHMARK_PHOTOS", raising=False)
+    assert accuracy.run() == []
+    monkeypatch.setenv("CARSTUDY_BENCHMARK_PHOTOS", "rendered:tiny")
+    monkeypatch.setattr("benchmarks.recogniser.carstudy", sparing_the_imports)
+    assert measured(accuracy.run(0.02, "smoke")) == ["fit --sharp-only, time", "fit --sharp-only, accuracy"]
+
+
+def test_commands(monkeypatch, capsys):
     monkeypatch.setattr(commands, "carstudy", sparing_the_imports)
     predicting = ["carstudy predict, 3 photos"] * 2 + ["carstudy predict --mixed, 3 photos"]
     assert measured(commands.run(3, "test_resnet")) == ["carstudy --help", *predicting]

@@ -342,7 +342,7 @@ def test_the_folder_is_all_that_a_model_needs(source, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "change, message",
-    [({"format": 3}, "upgrade"), ({"weights_checksum": "0"}, "damaged"), ({"backbone": "mine"}, "no backbone")],
+    [({"format": 3}, "upgrade"), ({"weights_checksum": "0"}, "damaged"), ({"backbone": "mine"}, "Unknown model")],
 )
 def test_a_model_that_cannot_be_opened_says_why(change, message, folder, tmp_path):
     description = shutil.copytree(folder, tmp_path / "model") / "model.json"

@@ -50,7 +50,7 @@ def test_ground_truth_nests_within_the_photo(rows):
     for row in rows.itertuples():
         with Image.open(row.path) as image:
             width, height = image.size
-        assert 232 <= width <= 280 if row.domain == "web" else 48 <= width <= 96
+        assert 232 <= width <= 280 if row.domain == "web" else 42 <= width <= 58
         x1, y1, x2, y2 = row.box
         assert 0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height
         assert inside(row.silhouette, [(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
@@ -100,8 +100,9 @@ def test_circumstances_do_not_tell_the_class():
         ]
         for _, shots in dataset.plan(dataset.SIZES["standard"], 0)
     ]
-    assert np.shape(by_class) == (36, 34, 14)
-    assert stats.kruskal(*np.array(by_class)).pvalue.min() > 0.01 / 14
+    web, tracks = [shots[:90] for shots in by_class], [shots[90:] for shots in by_class if shots[90:]]
+    assert (np.shape(web), np.shape(tracks)) == ((36, 90, 14), (12, 100, 14))
+    assert min(stats.kruskal(*np.array(domain)).pvalue.min() for domain in (web, tracks)) > 0.01 / 28
 
 
 def test_a_track_keeps_its_paint():

@@ -1,5 +1,7 @@
 """A whole recogniser as one network: pixels in; class probabilities, score and features out."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, autocast, nn
 from torch.nn.functional import interpolate, normalize
@@ -35,7 +37,7 @@ class Expert(nn.Module):
         return self.classifier.features(self.trunk(pixels))
 
     def decide(self, features: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits, the raw score, and how much nearer than any class a refused car lies. Their means follow the classes'."""
+        """Logits, the raw score, and how much nearer than any class a refused car lies, whose means come last."""
         with autocast(features.device.type, enabled=False):
             if self.gaussians is None:
                 logits = self.classifier.head(features)
@@ -54,16 +56,17 @@ class RecognitionNetwork(nn.Module):
     """
 
     by_width: Tensor
+    experts: Sequence[Expert]
 
     def __init__(self, experts: list[Expert], classes: int, widths: int, small_below: int, threshold: float) -> None:
         super().__init__()
-        self.experts, self.classes, self.small_below = nn.ModuleList(experts), classes, small_below
-        self.threshold = threshold
+        self.add_module("experts", nn.ModuleList(experts))
+        self.classes, self.small_below, self.threshold = classes, small_below, threshold
         # Until it is calibrated, a score is left as it is and every car counts as known.
         self.register_buffer("by_width", torch.tensor([1.0, 0, 1, 0, 1e4]).repeat(widths, 1))
 
     def answer(self, expert: Expert, features: Tensor, widths: Tensor) -> tuple[Tensor, Tensor]:
-        """Each class's chance of being the right answer, and the score. What the chances leave is that of an unknown."""
+        """Each class's chance of being right, and the score. What the chances leave is that of an unknown car."""
         logits, raw, refusal = expert.decide(features, self.classes)
         row = self.by_width[widths.clamp(0, len(self.by_width) - 1)]
         score = row[:, GAIN] * raw + row[:, SHIFT]
@@ -74,7 +77,7 @@ class RecognitionNetwork(nn.Module):
 
     def forward(self, pixels: Tensor, widths: Tensor) -> tuple[Tensor, ...]:
         """Probabilities, score, features, known and confidence, without a branch, so that it can be exported."""
-        widths = widths.expand(pixels.shape[0])
+        widths = widths.repeat(pixels.shape[0])[: pixels.shape[0]]  # one width may stand for all
         probabilities, score = self.answer(self.experts[0], features := self.experts[0](pixels), widths)
         for expert in self.experts[1:]:
             theirs, small = self.answer(expert, expert(pixels), widths), widths < self.small_below

@@ -18,7 +18,7 @@ from lib.recogniser.card import MAHALANOBIS
 from lib.recogniser.evaluation import unseen_rows
 from lib.recogniser.looking import Source, answers_on, features_of, fitting_workspace, opened, rows_of, widths_of
 from lib.recogniser.model import Recogniser, require_unused
-from lib.recogniser.promises import fit_cooling, fit_known, trade_off
+from lib.recogniser.promises import fit_cooling, fit_known, just_below, trade_off
 from lib.scores import Gaussians
 
 Model = str | Path | Recogniser
@@ -56,11 +56,11 @@ def calibrate(
     if not known.any() or (keep is None and known.all()):
         raise ValueError(f"The source has no photo of {'an unknown' if known.any() else 'a known'} class. Add some.")
     probabilities, scores = answers_on(recogniser, rows)
-    hair = 1e-3 * (float(scores.std(correction=0)) or 1)
     if keep is None:
-        threshold = float(scores[~known].sort(descending=True).values[int(let_through * (~known).sum() + 1e-9)]) + hair
+        refused = scores[~known].sort(descending=True).values[int((let_through or 0) * (~known).sum() + 1e-9)]
+        threshold = -just_below(-float(refused), -scores)
     else:
-        threshold = threshold_keeping(scores[known], keep) - hair
+        threshold = just_below(threshold_keeping(scores[known], keep), scores)
     recogniser.set_threshold(threshold)
     probabilities, scores = answers_on(recogniser, rows)  # a refused car's score follows the threshold
     if min(known.sum(), (~known).sum()) >= (FEWEST_TO_CALIBRATE if card.calibrated else 1):
@@ -106,7 +106,7 @@ def enrol(
     device: str = "auto",
     **reading: Any,
 ) -> Recogniser:
-    """The model with the source's new classes as further class means; or, with `refuse`, as cars that are never known."""
+    """The model with the source's classes as further class means; with `refuse`, as cars that are never known."""
     recogniser = _copy(model, out, device)
     card = recogniser.card
     if card.score != MAHALANOBIS:

@@ -128,10 +128,11 @@ class Examiner:
         widths, everyone = widths_of(rows, self.workspace), torch.arange(len(rows))
         native = max(min(int(widths.median()), card.size[1]), card.small_below)
         some = torch.tensor(rows["digest"].argsort().to_numpy()[:SIMULATED_PHOTOS])
-        views = {width: (some, derive(rows, AnyCamera((width, width)))) for width in simulated if width < 0.8 * native}
+        narrower = [width for width in simulated if width < max(0.8 * native, card.small_below)]
+        views = {width: (some, derive(rows, AnyCamera((width, width)))) for width in narrower}
         views[native] = (everyone[widths >= card.small_below], rows)
         card.checked_width = min(*views, int(widths.min()))
-        found = {}
+        found: dict[int, Check] = {}
         for number, expert in enumerate(recogniser.network.experts):
             seen = {}
             for width, (at, view) in views.items():

@@ -83,7 +83,8 @@ def fit(
     if fold and len(candidates) == 1:  # in one call, so that the time left is known from the start
         train([*recipes(split, candidates[0]), *recipes(fold, candidates[0], True)], workspace)
     recogniser, checks, roles = max(map(examined, candidates), key=lambda found: found[1][max(found[1])].accuracy)
-    rehearsals, facts = {}, {"no_estimate": no_estimate}
+    rehearsals: dict[int, Check] = {}
+    facts: dict[str, Any] = {"no_estimate": no_estimate}
     if fold:
         second = recipes(fold, roles, True)
         rehearsals = Examiner(assembled(second, workspace, score), second, fold.test, workspace).checks(

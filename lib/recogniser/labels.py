@@ -16,7 +16,7 @@ from lib.system.devices import pick_device
 from lib.training.presets import OPEN_SET, preset_name
 
 FOLDS = 5
-STRANGE = 10  # median deviations from the average photo
+UNLIKE_A_CAR = 0.5  # a cosine to the average photo, as a share of the usual one
 
 
 def suspect_labels(source: Source, *, preset: str = "auto", device: str = "auto", **reading: Any) -> pd.DataFrame:
@@ -34,26 +34,26 @@ def suspect_labels(source: Source, *, preset: str = "auto", device: str = "auto"
     if len(names) < 2 or rows["group"].nunique() < 4:
         raise ValueError("Checking labels needs two classes or more, with a few distinct photos each.")
     folds = pd.Series(stable_uniform(rows["group"].tolist(), "labels", 0)).rank(method="dense").astype(int) % FOLDS
-    features, labels, folds = normalize(features), torch.tensor(codes), torch.tensor(folds.to_numpy())
-    trusted = torch.ones(len(rows), dtype=torch.bool)
+    suspicion, likely = suspicions(features, torch.tensor(codes), torch.tensor(folds.to_numpy()))
+    rows = rows.assign(likely=names.append(pd.Index([""]))[likely.numpy()], suspicion=suspicion.numpy())
+    return rows.sort_values("suspicion", ascending=False)
+
+
+def suspicions(features: Tensor, labels: Tensor, folds: Tensor) -> tuple[Tensor, Tensor]:
+    """Each photo's suspicion, and its likely class: -1 for no vehicle."""
+    features, trusted = normalize(features), torch.ones(len(features), dtype=torch.bool)
     for _ in range(2):  # the second time, the worst suspects no longer blur the class means
-        distances = _out_of_fold(features, labels, folds, trusted, len(names))
-        own, (rival, likely) = (
-            distances.gather(1, labels[:, None])[:, 0],
-            distances.scatter(1, labels[:, None], torch.inf).min(1),
-        )
-        margin = (own - rival).nan_to_num(0, 0, 0)  # a class with no other photo cannot be judged
+        distances = _out_of_fold(features, labels, folds, trusted, int(labels.max()) + 1)
+        rival, likely = distances.scatter(1, labels[:, None], torch.inf).min(1)
+        # A class with no other photo cannot be judged.
+        margin = (distances.gather(1, labels[:, None])[:, 0] - rival).nan_to_num(0, 0, 0)
         suspicion = margin / margin.abs().median().clamp(min=1e-12)
         trusted = suspicion <= max(float(suspicion.quantile(0.9)), 0)
     # A car is nearer to the average car than anything else is, whatever its class.
     likeness = features @ normalize(features.mean(0), dim=0)
-    strangeness = (
-        (likeness.median() - likeness) / (likeness - likeness.median()).abs().median().clamp(min=1e-12) / STRANGE
-    )
-    no_vehicle = strangeness > 1
-    suspicion = torch.where(no_vehicle, suspicion.max().clamp(min=0) + strangeness, suspicion)
-    guesses = pd.Series(names[torch.where(margin > 0, likely, labels).numpy()]).mask(no_vehicle.numpy(), "")
-    return rows.assign(likely=guesses, suspicion=suspicion.numpy()).sort_values("suspicion", ascending=False)
+    no_vehicle = likeness < UNLIKE_A_CAR * likeness.median()
+    suspicion = torch.where(no_vehicle, suspicion.max().clamp(min=0) + 1 - likeness, suspicion)
+    return suspicion, torch.where(margin > 0, likely, labels).masked_fill(no_vehicle, -1)
 
 
 def _out_of_fold(features: Tensor, labels: Tensor, folds: Tensor, trusted: Tensor, classes: int) -> Tensor:

@@ -81,7 +81,7 @@ class Recogniser:
         """Each expert that has photos to answer, with their positions."""
         small = widths < self.card.small_below
         chosen = zip(self.network.experts, (~small, small), strict=False)
-        return [(expert, own.nonzero()[:, 0]) for expert, own in chosen if own.any()]  # type: ignore[misc]
+        return [(expert, own.nonzero()[:, 0]) for expert, own in chosen if own.any()]
 
     @torch.inference_mode()
     def features(self, expert: Expert, pixels: Tensor) -> Tensor:
@@ -124,8 +124,8 @@ class Recogniser:
 
             program = torch.onnx.export(
                 self.network,
-                (example, torch.tensor([WIDEST, WIDEST], device=self.device)),
-                dynamic_shapes=({0: "photos"}, {0: "photos"}),
+                (example, torch.tensor([WIDEST] * 3, device=self.device)),
+                dynamic_shapes=({0: "photos"}, {0: "photos_or_one"}),
                 input_names=inputs,
                 output_names=outputs,
                 verbose=False,
@@ -136,7 +136,6 @@ class Recogniser:
         model, card = program.model_proto, self.card
         # An input that also has a stored value is optional: without `widths`, every photo counts as wide.
         model.graph.initializer.append(onnx.helper.make_tensor("widths", onnx.TensorProto.INT64, [1], [WIDEST]))
-        model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "photos_or_one"
         steps = {"height": example.shape[2], "width": example.shape[3], "framing": card.framing, "draft": card.draft}
         facts = {"classes": card.classes, "threshold": card.threshold, "preprocessing": steps | {"filter": "bicubic"}}
         onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})

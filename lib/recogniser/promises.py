@@ -15,6 +15,12 @@ from lib.metrics import accuracy, false_accepts, threshold_keeping
 from lib.recogniser.model import Recogniser
 
 
+def just_below(score: float, scores: Tensor) -> float:
+    """A hair under `score`, so that rounding cannot move its photo across, but above the next of `scores`."""
+    hair, gaps = 1e-3 * (float(scores.std(correction=0)) or 1), score - scores[scores < score]
+    return score - min([hair, *(gaps / 2).tolist()])
+
+
 @dataclass(frozen=True)
 class Check:
     """An expert's logits and raw scores on photos that it has not learned from. An unknown car's label is -1."""
@@ -33,9 +39,7 @@ class Check:
 
     def scale(self, keep: float) -> tuple[float, float]:
         """The threshold, and the spread of the known cars' scores."""
-        spread = float(self.known.std(correction=0)) or 1.0
-        # A hair lower, or the photo that sets it could fall below it by rounding alone.
-        return threshold_keeping(self.known, keep) - 1e-3 * spread, spread
+        return just_below(threshold_keeping(self.known, keep), self.known), float(self.known.std(correction=0)) or 1.0
 
     def unknowns_as_if(self, other: "Check") -> Tensor:
         """The unknown cars' scores, on the scale of another model: as far below its known cars as below ours."""

@@ -19,7 +19,7 @@ from lib.models.classifier import Classifier
 
 @dataclass(frozen=True)
 class Mixing(Classification):
-    """Each photo gives up to the share `most` of its patches, and of its target, to the photo before it in the batch."""
+    """Each photo takes up to the share `most` of its patches, and of its target, from the photo before it."""
 
     alpha: float = 0.1
     most: float = 0.5

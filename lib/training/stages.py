@@ -46,12 +46,15 @@ def _adam(epochs: int, steps: int, rate: float, batch: int = 16) -> Schedule:
     return Schedule(epochs, batch, rate, decay=0, optimiser="adam", warmup=epochs / 10, steps=steps)
 
 
-_SMOKE = _adam(2, 2, 1e-3, batch=4)
+def _all_stages(schedule: Schedule) -> dict[str, Any]:
+    return dict.fromkeys(("pretraining", "stage_one", "twin_picture", "twin", "tuning"), schedule)
+
+
 # Section 5.2 of Lin et al.: 15,000 steps of 16 pairs at a constant rate.
 _LIN = Schedule(30, 16, 1e-4, decay=5e-4, optimiser="adam", final_rate=1, steps=500)
 # With one rate for all layers or a shorter warm-up, the first steps wreck DINOv2's features, at worst down to chance.
 _TUNING = Schedule(5, 16, 5e-4, decay=0, warmup=0.75, backbone_rate=0.12, layer_decay=0.9)
-_TOP = replace(_TUNING, backbone_rate=0.4, steps=50)
+_TOP = replace(_TUNING, steps=50)
 _QUICK = CrossDomainPreset(
     classifier=Preset(WIDE, Model(DINO_SMALL, tuned=2, warm_head=True), _TOP),
     loss_layer="pool",
@@ -66,8 +69,10 @@ _QUICK = CrossDomainPreset(
 CROSS_DOMAIN = {
     "smoke": CrossDomainPreset(
         Preset(Pixels((32, 64)), replace(TINY, tuned=1, warm_head=True), Schedule(2, 16, 1e-3, steps=2)),
-        *("pool", "layer4", Upscale(8, 1, smooth=True)),
-        *[_SMOKE] * 5,
+        loss_layer="pool",
+        last_block="layer4",
+        upscale=Upscale(8, 1, smooth=True),
+        **_all_stages(_adam(2, 2, 1e-3, batch=4)),
         locator=Trunk(TINY, (64, 64), "layer3"),
         map_network=Trunk(TINY, (64, 64), "layer2"),
         twin_channels=4,
@@ -101,8 +106,10 @@ CROSS_DOMAIN = {
     ),
     "paper": CrossDomainPreset(
         Preset(Pixels((227, 227)), Model("alexnet"), _LIN),
-        *("fc6", "conv5", Upscale(56, 4, residual=False)),
-        *[_LIN] * 5,
+        loss_layer="fc6",
+        last_block="conv5",
+        upscale=Upscale(56, 4, residual=False),
+        **_all_stages(_LIN),
         locator=Trunk(Model("alexnet"), (227, 227), "conv5"),
     ),
 }

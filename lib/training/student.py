@@ -1,4 +1,4 @@
-"""Distillation: a small backbone learns to see, in a sharp or a degraded photo, what a teacher sees in the sharp one."""
+"""Distillation: a small backbone learns to see, in a sharp or spoiled photo, what a teacher sees in the original."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +25,7 @@ TRIM = 0.08  # the most that is cut from each side of a photo
 
 @dataclass(frozen=True)
 class Student(Classification):
-    """The teacher must have trained on the same rows. A linear layer, which the run does not keep, predicts its features."""
+    """The teacher has trained on the same rows. A linear layer, which the run does not keep, predicts its features."""
 
     teacher: Recipe
     camera: AnyCamera

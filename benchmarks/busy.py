@@ -1,0 +1,61 @@
+"""Commands beside another busy process, as on a laptop with a browser. Each starts with the same caches."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.measuring import carstudy, scratch, seconds
+from benchmarks.rows import Row
+from lib.system.processes import core_count
+
+BUSY_LIMIT, IDLE_LIMIT = 2, 1.05
+STOCK_WAITING = {"GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"}  # OpenMP's own defaults
+TURNS = 2
+
+
+@contextmanager
+def neighbours() -> Iterator[None]:
+    """They take half of the cores."""
+    spinning = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(max(core_count() // 2, 1))]
+    try:
+        yield
+    finally:
+        for process in spinning:
+            process.kill()
+            process.wait()
+
+
+def run(preset: str = "quick", names: Sequence[str] = ("run alpha_sweep", "fit", "predict")) -> list[Row]:
+    rows = []
+    with scratch() as folder:
+        out, model, cache = folder / "out", folder / "model", Path(os.environ["CARSTUDY_CACHE"])
+        fitting = ("fit", "rendered:tiny", "--preset", preset, "--sharp-only", "--out")
+        carstudy(*fitting, model)
+        commands: dict[str, tuple[str | Path, ...]] = {
+            "predict": ("predict", model, next(cache.rglob("*.jpg")).parent.parent),
+            "fit": (*fitting, out),
+            "run alpha_sweep": ("run", "alpha_sweep", "--preset", preset, "-p", "seeds", "0", "--out", out),
+        }
+
+        def timed(name: str, environment: Mapping[str, str]) -> float:
+            for runs in (out, cache / "fitting"):
+                shutil.rmtree(runs, ignore_errors=True)
+            with patch.dict(os.environ, environment):
+                return seconds(carstudy, *commands[name])
+
+        for name in names:
+            timed(name, {})  # it fills the caches of photos and features
+            turns = [(timed(name, {}), timed(name, STOCK_WAITING)) for _ in range(TURNS)]
+            idle, stock = map(min, zip(*turns, strict=True))
+            with neighbours():
+                busy = timed(name, {})
+            rows += [
+                Row(f"{name}, beside a busy process", busy, idle, "s", f"idle (limit: {1 / BUSY_LIMIT:.2f})", False),
+                Row(f"{name}, idle", idle, stock, "s", f"threads that spin (limit: {1 / IDLE_LIMIT:.2f})", False),
+            ]
+    return rows
