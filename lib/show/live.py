@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from lib.engine.loop import History, Progress
 from lib.engine.recipe import Recipe
 from lib.show.record import in_notebook
-from lib.show.sheets import BLUE, Tile, as_jpeg, sheet
+from lib.show.sheets import BAR_COLOURS, Tile, encoded, sheet
 
 SECONDS = 1.5
 
@@ -19,8 +19,8 @@ def _curve(history: History, name: str, share: float) -> Tile:
     image, values = Image.new("RGB", (230, 130), "#f4f4f4"), np.array([row[name] for row in history])
     heights = (values - values.min()) / (np.ptp(values) or 1)
     points = [(5 + 220 * share * (at + 1) / len(values), 125 - 120 * height) for at, height in enumerate(heights)]
-    ImageDraw.Draw(image).line(points, BLUE, 2)
-    ImageDraw.Draw(image).circle(points[-1], 3, BLUE)
+    ImageDraw.Draw(image).line(points, BAR_COLOURS[0], 2)
+    ImageDraw.Draw(image).circle(points[-1], 3, BAR_COLOURS[0])
     return Tile(image, f"{name}: {values[0]:.3g} at first, {values[-1]:.3g} now")
 
 
@@ -39,12 +39,14 @@ def live_curves() -> Iterator[Callable[[Recipe, Progress], None] | None]:
         if progress.history and time.monotonic() >= due:
             share = len(progress.history) / recipe.schedule.epochs
             tiles = [_curve(progress.history, name, share) for name in list(progress.history[0])[1:]]
-            picture = as_jpeg(sheet([(f"Training {recipe}: step {progress.step} of {progress.steps}", tiles)], 4))
-            (handle.update if shown else handle.display)({"image/jpeg": picture}, raw=True)
+            picture = encoded(sheet([(f"Training {recipe}: step {progress.step} of {progress.steps}", tiles)], 4))
+            (handle.update if shown else handle.display)(
+                {"image/jpeg": picture, "text/plain": f"Training {recipe}"}, raw=True
+            )
             due, shown = time.monotonic() + SECONDS, True
 
     try:
         yield watch
     finally:
         if shown:
-            handle.update({"text/plain": ""}, raw=True)
+            handle.update({}, raw=True)

@@ -9,8 +9,10 @@ from torch import Tensor, tensor
 
 from lib.losses import distilled_targets, smoothed_targets
 from lib.metrics import threshold_keeping
-from lib.show.explorer import Explorer
-from lib.show.sheets import Section, Thumbnails, Tile, sheet
+from lib.show.explorer import Explorer, menu
+from lib.show.pictures import Thumbnails
+from lib.show.sheets import Section, Tile, sheet
+from lib.show.tables import label, share_text
 from lib.system.workspace import Workspace
 
 ROW = 6
@@ -28,7 +30,7 @@ def class_explorer(catalog: pd.DataFrame, workspace: Workspace) -> Explorer:
         domains = examples[examples["label"] == name].groupby("domain")
         return sheet([(f"{name}: {domain}", [Tile(small[at]) for at in rows.index]) for domain, rows in domains])
 
-    return Explorer(draw, name=widgets.Dropdown(options=sorted(set(catalog["label"])), description="class"))
+    return Explorer(draw, name=menu(sorted(set(catalog["label"])), description="class"))
 
 
 def confusion_explorer(confusion: Tensor, classes: Sequence[str], rows: pd.DataFrame, workspace: Workspace) -> Explorer:
@@ -42,21 +44,18 @@ def confusion_explorer(confusion: Tensor, classes: Sequence[str], rows: pd.DataF
         rivals = [other for other in confusion[index].argsort(descending=True).tolist() if other != index]
 
         def tile(at: int) -> Tile:
-            caption = f"{classes[at]}\nLS {smoothed[at]:.3g}, KD-LS {distilled[at]:.3g}"
-            return Tile(photo[classes[at]], caption, float(distilled[at] if at == index else confusion[index, at]))
+            targets = float(smoothed[at]), float(distilled[at])
+            caption = f"{classes[at]}\nLS {share_text(targets[0])}\nKD-LS {share_text(targets[1])}"
+            return Tile(photo[classes[at]], caption, targets)
 
-        title = "The true class, then the most confused (bar: share of α)"
-        return sheet(
-            [
-                (title, [tile(at) for at in [index, *rivals[:4]]]),
-                ("The least confused", [tile(at) for at in rivals[:-6:-1]]),
-            ],
-            5,
-        )
+        title = "The true class, then the most confused. Bars: the targets from 0 to 1, LS in blue and KD-LS in orange"
+        most, least = [index, *rivals[:4]], rivals[4:][::-1][:5]
+        sections = [(title, most), ("The least confused", least)]
+        return sheet([(heading, [tile(at) for at in row]) for heading, row in sections if row], 5)
 
     return Explorer(
         draw,
-        index=widgets.Dropdown(options=[(name, at) for at, name in enumerate(classes)], description="class"),
+        index=menu([(name, at) for at, name in enumerate(classes)], description="class"),
         alpha=widgets.SelectionSlider(options=[0.0001, 0.001, 0.01, 0.1, 0.3, 0.5], value=0.1, description="α"),
     )
 
@@ -79,18 +78,18 @@ def threshold_explorer(named: Mapping[str, pd.DataFrame], test: pd.DataFrame, wo
         trials = ranked[score]
         threshold, accepted, rejected = mistakes(trials, kept)
         sections: list[Section] = [
-            (f"Threshold {threshold:.4g}. Left: the worst mistakes. Right: those nearest the threshold.", [])
+            (f"Threshold {threshold:.5g}. Left: the worst mistakes. Right: those nearest the threshold.", [])
         ]
         for what, wrong, known in (("Unknowns accepted", accepted, False), ("Knowns rejected", rejected, True)):
             shown = ends(wrong)
             images = [small[at] for at in test.index.get_indexer(shown["photo"])]
-            captions = (f"{row.label}\nas {row.prediction}\nscore {row.score:.3g}" for row in shown.itertuples())
+            captions = (f"{row.label}\nas {row.prediction}\nscore {row.score:.5g}" for row in shown.itertuples())
             title = f"{what}: {len(wrong):,} of {(trials['known'] == known).sum():,}"
             sections.append((title, [Tile(*pair) for pair in zip(images, captions, strict=True)]))
         return sheet(sections)
 
     return Explorer(
         draw,
-        score=widgets.Dropdown(options=list(named)),
+        score=menu([(label(name), name) for name in named]),
         kept=widgets.IntSlider(95, 50, 100, description="% kept"),
     )

@@ -16,8 +16,9 @@ from lib.data.steps import Shrink, resize
 from lib.data.views import arrays
 from lib.engine.inputs import Trunk
 from lib.parts import part_box, peaks, rank_channels
-from lib.show.explorer import Explorer, photo_upload
-from lib.show.sheets import Section, Thumbnails, Tile, picture, sheet, with_heat
+from lib.show.explorer import Explorer, menu, photo_upload
+from lib.show.pictures import Thumbnails, picture, with_heat
+from lib.show.sheets import Section, Tile, sheet
 from lib.system.workspace import Workspace
 from lib.training.locating import PartChoice
 
@@ -60,19 +61,19 @@ class LayerSurvey:
 
 
 class PartExplorer(Explorer):
-    """`choice` is the starting pick, and `rows` the photos to browse. Save writes `file`."""
+    """`choice` is the starting pick, saved or automatic, and `rows` the photos to browse. Save writes `file`."""
 
     def __init__(
         self, choice: PartChoice, layers: Sequence[str], rows: pd.DataFrame, file: Path, workspace: Workspace
     ) -> None:
         self.choice, self.file, self.device = choice, file, workspace.device
+        layers = sorted({*layers, choice.locator.layer})
         self.surveys = {layer: LayerSurvey(replace(choice.locator, layer=layer), rows, workspace) for layer in layers}
         self.photos = Thumbnails(rows, workspace)
         self.domains = {name: torch.tensor(at) for name, at in rows.groupby("domain").indices.items()}
         self.own: tuple[Any, Tensor] | None = None
         ranked = self.surveys[choice.locator.layer].ranked
         self.name = widgets.Text(placeholder="a name, such as headlamp")
-        self.status = widgets.Text(disabled=True, layout={"width": "98%"})  # a Label would typeset a name such as $a$
         buttons = {"Pick": self.pick, "Clear picks": self.clear, "Save": self.save}
         self.buttons = {text: widgets.Button(description=text) for text in buttons}
         for text, action in buttons.items():
@@ -81,15 +82,15 @@ class PartExplorer(Explorer):
             self.channel_sheet,
             self.name,
             *self.buttons.values(),
-            self.status,
-            layer=widgets.Dropdown(options=list(layers), value=choice.locator.layer),
+            layer=menu(layers, value=choice.locator.layer),
             rank=widgets.IntSlider(1, 1, len(ranked)),
             share=widgets.FloatSlider(choice.share, min=0.05, max=1, step=0.05, description="box size"),
             page=widgets.IntSlider(1, 1, -(-min(map(len, self.domains.values())) // ROW), description="vehicles"),
             upload=photo_upload(),
         )
         self.controls["layer"].observe(self._limit_rank, "value")
-        self._report("Picked automatically")
+        saved = file.exists() and PartChoice.load(file) == choice
+        self._report(f"Your saved choice, from {file.name}" if saved else "Picked automatically")
 
     def _limit_rank(self, change: Any) -> None:
         self.controls["rank"].max = len(self.surveys[change.new].ranked)
@@ -107,7 +108,7 @@ class PartExplorer(Explorer):
             Tile(
                 self._crop(survey, int(web[survey.heights[web, other].argmax()]), other, share),
                 f"{'► ' * (other == channel)}{number}: channel {other}",
-                float(survey.criteria["score"][other]) / best,
+                [float(survey.criteria["score"][other]) / best],
             )
             for number, other in enumerate(survey.ranked[first : first + PAGE], first + 1)
         ]
@@ -130,7 +131,7 @@ class PartExplorer(Explorer):
     @torch.no_grad()
     def _own_tiles(self, survey: LayerSurvey, upload: Any, channel: int, share: float) -> list[Tile]:
         if self.own is None or self.own[0] is not upload:
-            self.own = upload, Shrink(640)(read_photo(bytes(upload["content"]), None, survey.locator.size), None)
+            self.own = upload, Shrink(640)(read_photo(upload["content"], None, survey.locator.size), None)
         photo = self.own[1]
         heat = survey.maps_of(resize(photo, survey.locator.size)[None].to(self.device), None)[0, channel].cpu()
         image = picture(photo)
@@ -138,14 +139,20 @@ class PartExplorer(Explorer):
         return [Tile(image), Tile(marked(image, heat, share)), Tile(image.crop(box))]
 
     def pick(self, button: Any = None) -> None:
-        """All parts come from one layer, so a pick in another layer starts a new choice."""
-        survey = self.surveys[self.controls["layer"].value]
+        """A pick that would cost an earlier one is refused."""
+        survey, picks = self.surveys[self.controls["layer"].value], self.choice.channels
         channel = survey.ranked[self.controls["rank"].value - 1]
-        earlier = self.choice.channels if survey.locator == self.choice.locator else {}
-        channels = {name: other for name, other in earlier.items() if other != channel}
-        channels[self.name.value.strip() or f"channel {channel}"] = channel
-        self.choice, self.name.value = PartChoice(survey.locator, channels, self.choice.share), ""
-        self._report("Picked, not yet saved")
+        name = self.name.value.strip() or f"channel {channel}"
+        if picks and survey.locator != self.choice.locator:
+            self._report("Not picked, as all parts come from one layer. Go back to it, or clear the picks. You have")
+        elif channel in picks.values():
+            self._report(f"Channel {channel} is picked already. You have")
+        elif name in picks:
+            self._report(f"Not picked, as the name “{name}” is taken. Type another. You have")
+        else:
+            self.choice = replace(self.choice, locator=survey.locator, channels=picks | {name: channel})
+            self.name.value = ""
+            self._report("Picked, not yet saved")
 
     def clear(self, button: Any = None) -> None:
         self.choice = replace(self.choice, channels={})
@@ -156,11 +163,15 @@ class PartExplorer(Explorer):
             self._report("Pick a channel before you save")
             return
         self.choice = replace(self.choice, share=self.controls["share"].value)
-        self.choice.save(self.file)
+        try:
+            self.choice.save(self.file)
+        except OSError as error:
+            self._report(f"Not saved. {error} You still have")
+            return
         self._report(f"Saved to {self.file.name}")
 
     def _report(self, state: str) -> None:
         picks = ", ".join(
             name if name.endswith(f" {at}") else f"{name} ({at})" for name, at in self.choice.channels.items()
         )
-        self.status.value = f"{state}: {picks} of {self.choice.locator.layer}" if picks else state
+        self.say(f"{state}: {picks} of {self.choice.locator.layer}" if picks else state)

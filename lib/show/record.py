@@ -8,64 +8,35 @@ import sys
 import textwrap
 from collections.abc import Callable
 from datetime import date
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import yaml
 from filelock import FileLock
-from matplotlib.figure import Figure
 from PIL import Image
 
 from lib import __version__
-from lib.engine.recipe import Recipe
 from lib.intervals import Interval, verdict
-from lib.show.networks import network_table
-from lib.show.sheets import as_jpeg, bar_list, stacked
-from lib.show.tables import as_csv, as_html, as_latex, readable, signed
-from lib.system.files import atomic, is_dry_run, notebook_file, writing_to
+from lib.show.claims import in_words, papers, stated
+from lib.show.fonts import add_fallbacks
+from lib.show.manifest import MANIFEST, RECORD_FORMAT, read_manifest
+from lib.show.sheets import encoded, header, stacked
+from lib.show.tables import as_csv, as_html, as_latex, readable
+from lib.system.files import atomic, is_dry_run, writing_to
 
-RECORD_FORMAT = 2
-MANIFEST = "study.json"
+if TYPE_CHECKING:  # matplotlib and timm take seconds to import, and a report needs neither
+    from matplotlib.figure import Figure
+
+    from lib.engine.recipe import Recipe
+
 ORIGIN = ["seeds", "made_by"]  # the columns in which a table says what made it
-
-
-@cache
-def papers() -> dict[str, Any]:
-    """The papers' own numbers and claims, which live beside the notebooks."""
-    return yaml.safe_load(notebook_file("the-papers.yaml").read_bytes())
+DPI, PAGE_INCHES = 140, 6.875
 
 
 def paper_table(name: str) -> pd.DataFrame:
     """One of the papers' tables, with `paper_` before each measured column."""
     table = papers()["tables"][name]
     return pd.DataFrame(table["rows"], columns=table["columns"])
-
-
-def stated(name: str) -> dict[str, Any]:
-    """A claim as the-papers.yaml states it. Any other name is a user's own claim, in its own words."""
-    return {"by": "you", "claim": name, "measure": "The difference"} | papers()["claims"].get(name, {})
-
-
-def agreement(claim: dict[str, Any]) -> str:
-    """How a judged claim stands to its paper, which may itself have rejected it."""
-    if "paper" not in claim or claim["verdict"] not in ("holds", "fails"):
-        return ""
-    return "agrees" if (claim["verdict"] == "holds") != claim.get("rejected", False) else "disagrees"
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """A `study.json` in today's format."""
-    manifest = json.loads((folder / MANIFEST).read_bytes())
-    if manifest["format"] > RECORD_FORMAT:
-        raise ValueError(f"{folder} has result format {manifest['format']}. Upgrade carstudy to open it.")
-    for name, item in manifest["items"].items() if manifest["format"] == 1 else ():
-        item["caption"] = manifest["caption"]
-        if item["kind"] == "claim":  # it held no words, and was judged on any number of seeds
-            judged, why = verdict(Interval(item["estimate"], item["low"], item["high"], len(manifest["seeds"])))
-            item |= stated(name) | {"verdict": judged, "why": why}
-    return manifest
 
 
 def in_notebook() -> bool:
@@ -122,10 +93,10 @@ class Record:
         """`caption` names the source of numbers that are not this run's."""
         caption, table = caption or self.caption(table), table.drop(columns=ORIGIN, errors="ignore")
         page = f"<p><b>{html.escape(title)}</b><br><small>{html.escape(caption)}</small></p>{as_html(table)}"
-        display({"text/html": page, "text/plain": f"{title}\n{readable(table).to_string(index=False)}"})
+        display({"text/html": page, "text/plain": f"{title}. {caption}.\n{readable(table).to_string(index=False)}"})
         latex = "".join(f"% {line}\n" for line in f"{title}\n{caption}".splitlines()) + as_latex(table)
         files = {f"{name}.csv": as_csv(table).encode(), f"{name}.tex": latex.encode()}
-        rows = json.loads(table.to_json(orient="records"))
+        rows = json.loads(table.to_json(orient="records", double_precision=15))
         self._save(name, {"kind": "table", "title": title, "caption": caption, "rows": rows}, files)
 
     def metrics(self, table: pd.DataFrame) -> None:
@@ -137,35 +108,42 @@ class Record:
         labelled = table.assign(data=self._about["data"], preset=self._about["preset"])
         self._save(name, {"kind": "data", "caption": caption}, {f"{name}.csv": as_csv(labelled).encode()})
 
-    def figure(self, name: str, figure: Figure, title: str, of: pd.DataFrame | None = None) -> None:
+    def figure(self, name: str, figure: "Figure", title: str, of: pd.DataFrame | None = None) -> None:
         """`of` is the table or the trials that the figure shows."""
-        caption = self.caption(of)
-        figure.suptitle(title, fontweight="bold", fontsize=11)
-        # Matplotlib's own wrapping reads `$...$` as mathematics, whatever its settings say.
-        figure.supxlabel(textwrap.fill(caption, int(15 * figure.get_figwidth())), fontsize=8, color="0.35")
-        files = {}
-        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-            figure.savefig(content := io.BytesIO(), format=kind, metadata=metadata)
-            files[f"{name}.{kind}"] = content.getvalue()
-        display({"image/png": files[f"{name}.png"], "text/plain": f"{title}: {name}.png"})
-        self._save(name, {"kind": "figure", "title": title, "caption": caption}, files)
+        from matplotlib import rc_context
+
+        caption, layout = self.caption(of), figure.get_layout_engine()
+        add_fallbacks(figure)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=DPI, facecolor="white", pil_kwargs={"compress_level": 0})
+        figure.set_layout_engine("none")  # laying it out is half the work, and is done
+        with rc_context({"pdf.fonttype": 42}):  # TrueType, as publishers refuse Type 3
+            figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=300, metadata={"CreationDate": None})
+        figure.set_layout_engine(layout)
+        self._picture(name, {"kind": "figure", "title": title, "caption": caption}, Image.open(png), pdf.getvalue())
 
     def photos(self, name: str, image: Image.Image, title: str) -> None:
         """A figure that shows photos, which the data's terms may forbid you to pass on."""
-        page = stacked([bar_list(title, [(caption := self.caption(), None, "")]), image])
-        display({"image/jpeg": as_jpeg(page), "text/plain": f"{title}: {name}.png"})
-        files = {}
-        for kind in ("png", "pdf"):
-            page.save(content := io.BytesIO(), kind)
-            files[f"{name}.{kind}"] = content.getvalue()
-        self._save(name, {"kind": "photos", "title": title, "caption": caption}, files)
+        pdf = encoded(image, "PDF", resolution=image.width / PAGE_INCHES, quality=95)
+        self._picture(name, {"kind": "photos", "title": title, "caption": self.caption()}, image, pdf)
+
+    def _picture(self, name: str, item: dict[str, Any], image: Image.Image, pdf: bytes) -> None:
+        """The PNG gets passed around, so it bears its caption. The PDF is for a paper: its caption lies beside it."""
+        top = header(item["title"], item["caption"], max(image.width, 640))
+        page, words = stacked([top, image]), f"{item['title'].rstrip('.')}. {item['caption']}.".replace("?.", "?")
+        png = encoded(page, "PNG", compress_level=3)
+        shown = {"image/jpeg": encoded(page)} if item["kind"] == "photos" else {"image/png": png}
+        display(shown | {"text/plain": f"{words} It is saved as {self.folder.name}/{name}.png."})
+        files = {f"{name}.png": png, f"{name}.pdf": pdf, f"{name}.txt": f"{words}\n".encode()}
+        self._save(name, item | {"header": top.height}, files)
 
     def source(self, *functions: Callable[..., Any]) -> None:
         """Show the code that really runs."""
         text = "\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
         display({"text/markdown": f"```python\n{text}```", "text/plain": text})
 
-    def network(self, name: str, recipe: Recipe, title: str) -> None:
+    def network(self, name: str, recipe: "Recipe", title: str) -> None:
+        from lib.show.networks import network_table
+
         self.table(name, network_table(recipe), title, "Sizes are those of one photo")
 
     def finding(self, name: str, text: str) -> None:
@@ -179,18 +157,15 @@ class Record:
         self._require_own(interval.made_by)
         judged, why = verdict(interval)
         claim = stated(name) | dict(zip(("estimate", "low", "high"), interval.bounds, strict=True))
-        claim |= {"kind": "claim", "seeds": interval.seeds, "verdict": judged, "why": why, "note": note}
-        text = [f"{claim['measure']}: {signed(interval)}.", why, note]
-        text += [f"The paper's: {claim['paper']}."] if "paper" in claim else []
-        text += [f"This {agreement(claim)} with the paper."] if agreement(claim) else []
-        text += ["This run is a proxy for the paper's experiment."] if self._about["proxy"] and "paper" in claim else []
-        paragraph(" ".join(filter(None, text)), f"“{claim['claim']}”: {judged}.")
-        self._save(name, claim)
+        self._judged(name, claim | {"seeds": interval.seeds, "verdict": judged, "why": why, "note": note})
 
     def not_judged(self, name: str, why: str) -> None:
-        claim = stated(name) | {"kind": "claim", "verdict": "not judged", "why": why, "note": ""}
-        paragraph(why, f"“{claim['claim']}”: not judged.")
-        self._save(name, claim)
+        self._guard()
+        self._judged(name, stated(name) | {"verdict": "not judged", "why": why, "note": ""})
+
+    def _judged(self, name: str, claim: dict[str, Any]) -> None:
+        paragraph(in_words(claim, self._about["proxy"]), f"“{claim['claim']}”: {claim['verdict']}.")
+        self._save(name, claim | {"kind": "claim"})
 
     def _save(self, name: str, item: dict[str, Any], files: dict[str, bytes] | None = None) -> None:
         if is_dry_run():
@@ -202,9 +177,8 @@ class Record:
             items = self._make_way() | {name: item}
             manifest = self._about | {"date": date.today().isoformat(), "items": items}
             # The manifest goes first, so that a folder never holds files without saying whose they are.
-            for file, content in (
-                {MANIFEST: json.dumps(manifest, indent=1, default=str).encode()} | (files or {})
-            ).items():
+            files = {MANIFEST: json.dumps(manifest, indent=1, default=str).encode()} | (files or {})
+            for file, content in files.items():
                 with atomic(self.folder / file) as scratch:
                     scratch.write_bytes(content)
 
@@ -224,6 +198,6 @@ class Record:
 
     def _stored(self) -> dict[str, Any]:
         try:
-            return {name: read_manifest(self.folder)[name] for name in ("signature", "items")}
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            return read_manifest(self.folder)
+        except ValueError:
             return {"signature": "unreadable", "items": {}}

@@ -1,65 +1,94 @@
-"""The report: one HTML page that needs no other file."""
+"""The report: one HTML page that needs no other file, and names no folder of the machine that made it."""
 
 import base64
-import io
+import re
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
 from PIL import Image
 
-from lib.show.plots import COLOURS, errors, panels
-from lib.show.record import papers
+from lib import __version__
+from lib.data.notices import notify
+from lib.show.claims import STANDING_COLOURS, agreement, difference, in_words, standing
 from lib.show.results import Results
-from lib.show.tables import as_html
-from lib.system.files import atomic
+from lib.show.sheets import encoded
+from lib.show.tables import as_html, readable
+from lib.system.files import atomic, is_dry_run
 
-VERDICT_COLOURS = {"holds": COLOURS[2], "fails": COLOURS[3], "inconclusive": COLOURS[7]}
-
-
-def verdict_plot(verdicts: pd.DataFrame) -> Figure:
-    judged = verdicts[verdicts["verdict"] != "not run"].reset_index(drop=True)
-    figure, (axis,) = panels(1, 1.8 + 0.24 * len(judged))
-    axis.axvline(0, color="0.3")
-    for verdict, rows in judged.groupby("verdict"):
-        colour = VERDICT_COLOURS[str(verdict)]
-        axis.errorbar(rows["ours"], rows.index, xerr=errors(rows, "ours"), fmt="o", color=colour, label=verdict)
-    axis.set_yticks(judged.index, judged["claim"])
-    axis.set(xlabel="difference in points, with 95% interval", ylim=(max(len(judged), 1) - 0.5, -0.5))
-    if len(judged):
-        figure.legend(loc="outside right center")
-    return figure
+FOLDERS = re.compile(r"(?:^|(?<=\w\w:))(?:[A-Za-z]:(?=[\\/])|(?=/|\\\\|~|\.\.)).*[\\/](?=.)")
 
 
-def _embedded(folder: Path, name: str, item: dict[str, Any]) -> dict[str, Any]:
-    if item["kind"] == "table":
-        return item | {"html": as_html(pd.DataFrame(item["rows"]))}
-    if item["kind"] == "claim":
-        return item | papers()["claims"].get(name, {"claim": name})
-    if item["kind"] in ("figure", "photos"):
-        with Image.open(folder / f"{name}.png") as image:
-            # As WebP the figures take a third of the room, which keeps the page small enough to send.
-            image.save(content := io.BytesIO(), "WEBP", quality=85)
-        return item | {"uri": "data:image/webp;base64," + base64.b64encode(content.getvalue()).decode()}
-    return item
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: each if name.endswith("_pattern") else _without_folders(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(each) for each in value]
+    return FOLDERS.sub("…/", value) if isinstance(value, str) else value
 
 
-def write_report(out: Path) -> Path:
-    results = Results(out)
-    if not results.out.is_dir():
-        raise FileNotFoundError(f"There is no results folder {results.out}. Run a notebook first, with `carstudy run`.")
-    sections = [
-        manifest
-        | {"name": results.name(folder), "shown": [_embedded(folder, *item) for item in manifest["items"].items()]}
-        for folder, manifest in results.current.items()
+def _table(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """`letters` is the table's least width, by which the printed page sizes its type."""
+    table = pd.DataFrame(rows)
+    words = (" ".join([str(name), *cells]).split() for name, cells in readable(table).items())
+    return {"html": as_html(table), "letters": sum(max(map(len, column), default=0) + 2 for column in words) or 1}
+
+
+def _picture(file: Path, header: int) -> dict[str, Any]:
+    with Image.open(file) as image:
+        # The page has the caption as text. As WebP the figures take a third of the room, so it is small enough to send.
+        content = encoded(image.crop((0, header, *image.size)), "WEBP", method=2)
+    return {"uri": "data:image/webp;base64," + base64.b64encode(content).decode()}
+
+
+def _section(results: Results, folder: Path, problems: list[str]) -> dict[str, Any]:
+    manifest, section = results.current[folder], results.name(folder)
+    items: dict[str, Any] = {}
+    for name, item in manifest["items"].items():
+        try:
+            if item["kind"] == "table":
+                item = item | _table(item["rows"])
+            elif item["kind"] in ("figure", "photos"):
+                item = item | _picture(folder / f"{name}.png", item.get("header", 0))
+            items[name] = item | {"anchor": re.sub(r"\W+", "-", f"{section} {name} {len(items)}")}
+        except (OSError, ValueError, TypeError, SyntaxError):
+            what = f"the table {name} of {section}" if item["kind"] == "table" else f"{section}/{name}.png"
+            problems.append(f"{what}: it is missing or damaged. Run its notebook again.")
+    return manifest | {"name": section, "shown": items, "parameters": _without_folders(manifest["parameters"])}
+
+
+def _link(claim: dict[str, Any], items: dict[str, Any]) -> str:
+    """To the figure or table that the claim names, or else to the last one before it."""
+    if (named := claim.get("shown", [None])[-1]) in items:
+        return items[named]["anchor"]
+    before = list(items.values())[: list(items).index(claim["name"]) + 1]
+    return [before[-1], *(item for item in before if "title" in item)][-1]["anchor"]
+
+
+def write_report(source: Results | str | Path) -> Path:
+    """Of a results folder, or of the results that a filter kept."""
+    results = source if isinstance(source, Results) else Results(source)
+    path = results.out / "report.html"
+    if not results.current:
+        raise FileNotFoundError(
+            f"{results.out} holds no results{results.wanted}, so no report was written. Name the folder that "
+            "`carstudy run` wrote to, or run a notebook first."
+        )
+    problems: list[str] = []
+    sections = {results.name(folder): _section(results, folder, problems) for folder in results.current}
+    notify("Left out of the report", problems)
+    problems += [f"{name}: {why}" for name, why in results.damaged.items()]
+    claims = [
+        claim | {"link": _link(claim, sections[claim["folder"]]["shown"]) if "folder" in claim else ""}
+        for claim in results.claims()
     ]
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
-    verdicts = results.verdicts()
-    tables = {by: as_html(rows.drop(columns="by")) for by, rows in verdicts.groupby("by", sort=False)}
-    with atomic(path := results.out / "report.html") as scratch:
-        scratch.write_text(
-            template.render(verdicts=tables, counts=verdicts["verdict"].value_counts(), sections=sections), "utf-8"
-        )
+    template.globals |= {each.__name__: each for each in (agreement, difference, in_words, standing)}
+    about = {"version": __version__, "today": date.today().isoformat(), "colours": STANDING_COLOURS}
+    page = template.render(results=results, claims=claims, sections=sections.values(), problems=problems, **about)
+    if not is_dry_run():
+        with atomic(path) as scratch:
+            scratch.write_text(page, "utf-8", "backslashreplace")
     return path
