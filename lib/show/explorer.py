@@ -18,8 +18,8 @@ LARGE_UPLOAD = 10 * 2**20 - 4096  # Jupyter's own limit for one message, less th
 # JupyterLab prefers a widget to its still even when the widget's kernel is gone, and then shows an error. This style,
 # in the output after the widget's, puts the still in place of a widget that has no content.
 STAND_IN = """<style id="still-{id}">
-.jp-OutputArea-child:has(+ * #still-{id}) [data-mime-type="{view}"]:not(:has(*)) {{
-  content: url("data:image/jpeg;base64,{still}"); width: auto; max-width: 100%; height: auto; min-width: 0; }}
+.jp-OutputArea-child:has(+ * #still-{id}) > .jp-OutputArea-output:not(:has(*)) {{
+  content: url("data:image/jpeg;base64,{still}"); width: auto; max-width: 100%; height: auto; flex: 0 1 auto; }}
 </style>"""
 
 
@@ -104,7 +104,7 @@ class Explorer(widgets.VBox):
     def _ipython_display_(self, **options: Any) -> None:
         still, view = base64.b64encode(self.picture.value).decode(), {"version_major": 2, "version_minor": 0}
         display({WIDGET_VIEW: view | {"model_id": self.model_id}, "image/jpeg": still, "text/plain": repr(self)})
-        display({"text/html": STAND_IN.format(id=self.model_id, view=WIDGET_VIEW, still=still), "text/plain": ""})
+        display({"text/html": STAND_IN.format(id=self.model_id, still=still), "text/plain": ""})
 
     def __repr__(self) -> str:
         return "An interactive figure, which needs a running notebook."

@@ -16,11 +16,11 @@ from lib.models.hallucination import half_size
 
 
 def _kind(layer: nn.Module) -> str:
-    """A mere sequence is named by what it holds, as in "2 × BasicBlock"."""
+    """A mere sequence is named by its parts that have weights, as in "2 × BasicBlock"."""
     if not isinstance(layer, nn.Sequential):
         return type(layer).__name__
-    kinds = Counter(_kind(part) for part in layer if not isinstance(part, nn.Identity))
-    return ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items())
+    kinds = Counter(_kind(part) for part in layer if list(part.parameters()))
+    return ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items()) or "Sequential"
 
 
 def _layers(recipe: Recipe) -> tuple[nn.Module, Layers, tuple[int, int]]:

@@ -37,7 +37,7 @@ def dots(
             axis.plot(quoted[f"paper_{metric}"], quoted[name].map(names.index), "kx", label="the paper's, on its data")
         if metric.endswith("_gain"):
             axis.axvline(0, **ZERO)
-        axis.set(xlabel=fitted(_axis_name(metric), 1.5))
+        axis.set(xlabel=fitted(_axis_name(metric), 5.2 / len(metrics)))
     printed, room = label if name in NAMED_COLUMNS else str, 1.7 if figure.get_figwidth() == COLUMN else 2.2
     name_rows(axes[0], [fitted(printed(each), room) for each in names], 0.11 + 0.06 * len(groups))
     return with_legend(figure) if hue or paper is not None else figure
@@ -139,5 +139,8 @@ def verdict_plot(claims: Sequence[Mapping[str, Any]]) -> Figure:
     axis.set_xscale("symlog", linthresh=10, linscale=1.2)
     axis.set_xticks(ticks, map(str, ticks))
     axis.minorticks_off()
-    axis.set(xlim=(min(1.2 * span[0], -5), max(1.2 * span[1], 5)), xlabel="difference in points, with 95% interval")
+    axis.set(
+        xlim=(min(1.2 * span[0], -5), max(1.2 * span[1], 5)),
+        xlabel="difference in points, with 95% interval; squeezed past ±10",
+    )
     return with_legend(figure)

@@ -47,7 +47,7 @@ def recogniser_explorer(explainer: Explainer, test: pd.DataFrame, workspace: Wor
 
     test = test.sort_values("digest").head(EXAMPLES)
     examples, classes = arrays(test, workspace), explainer.recogniser.card.classes
-    for expert in explainer.recogniser.network.experts:
+    for expert in explainer.recogniser.network.experts if len(explainer.rows) else ():
         explainer.gallery(cast(Expert, expert))  # now, so that no answer waits for it
 
     def draw(example: int, upload: Sequence[Any]) -> Image.Image:

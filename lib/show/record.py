@@ -20,7 +20,7 @@ from lib.intervals import Interval, verdict
 from lib.show.claims import in_words, papers, stated
 from lib.show.fonts import add_fallbacks
 from lib.show.manifest import MANIFEST, RECORD_FORMAT, read_manifest
-from lib.show.sheets import encoded, header, stacked
+from lib.show.sheets import PAGE, encoded, header, stacked
 from lib.show.tables import as_csv, as_html, as_latex, readable
 from lib.system.files import atomic, is_dry_run, writing_to
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # matplotlib and timm take seconds to import, and a report ne
     from lib.engine.recipe import Recipe
 
 ORIGIN = ["seeds", "made_by"]  # the columns in which a table says what made it
-DPI, PAGE_INCHES = 140, 6.875
+DPI, NARROWEST = 140, 600  # on screen, where a figure of one column is enlarged to this many pixels
 
 
 def paper_table(name: str) -> pd.DataFrame:
@@ -40,7 +40,7 @@ def paper_table(name: str) -> pd.DataFrame:
 
 
 def in_notebook() -> bool:
-    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return (ipython := sys.modules.get("IPython")) is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def display(bundle: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
@@ -113,8 +113,9 @@ class Record:
         from matplotlib import rc_context
 
         caption, layout = self.caption(of), figure.get_layout_engine()
+        dpi = max(DPI, NARROWEST / figure.get_figwidth())
         add_fallbacks(figure)
-        figure.savefig(png := io.BytesIO(), format="png", dpi=DPI, facecolor="white", pil_kwargs={"compress_level": 0})
+        figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, facecolor="white", pil_kwargs={"compress_level": 0})
         figure.set_layout_engine("none")  # laying it out is half the work, and is done
         with rc_context({"pdf.fonttype": 42}):  # TrueType, as publishers refuse Type 3
             figure.savefig(pdf := io.BytesIO(), format="pdf", dpi=300, metadata={"CreationDate": None})
@@ -123,12 +124,12 @@ class Record:
 
     def photos(self, name: str, image: Image.Image, title: str) -> None:
         """A figure that shows photos, which the data's terms may forbid you to pass on."""
-        pdf = encoded(image, "PDF", resolution=image.width / PAGE_INCHES, quality=95)
+        pdf = encoded(image, "PDF", resolution=image.width / PAGE, quality=95)
         self._picture(name, {"kind": "photos", "title": title, "caption": self.caption()}, image, pdf)
 
     def _picture(self, name: str, item: dict[str, Any], image: Image.Image, pdf: bytes) -> None:
         """The PNG gets passed around, so it bears its caption. The PDF is for a paper: its caption lies beside it."""
-        top = header(item["title"], item["caption"], max(image.width, 640))
+        top = header(item["title"], item["caption"], max(image.width, NARROWEST))
         page, words = stacked([top, image]), f"{item['title'].rstrip('.')}. {item['caption']}.".replace("?.", "?")
         png = encoded(page, "PNG", compress_level=3)
         shown = {"image/jpeg": encoded(page)} if item["kind"] == "photos" else {"image/png": png}

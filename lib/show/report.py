@@ -29,11 +29,16 @@ def _without_folders(value: Any) -> Any:
     return FOLDERS.sub("…/", value) if isinstance(value, str) else value
 
 
+def _unbroken(text: str) -> str:
+    """A line may break before an interval, but not within it."""
+    return re.sub(r"(?<=\d) to (?=[-+]?[\d.]+\))", "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}", text)
+
+
 def _table(rows: list[dict[str, Any]]) -> dict[str, Any]:
     """`letters` is the table's least width, by which the printed page sizes its type."""
     table = pd.DataFrame(rows)
-    words = (" ".join([str(name), *cells]).split() for name, cells in readable(table).items())
-    return {"html": as_html(table), "letters": sum(max(map(len, column), default=0) + 2 for column in words) or 1}
+    columns = (_unbroken(" ".join([str(name), *cells])).split(" ") for name, cells in readable(table).items())
+    return {"html": _unbroken(as_html(table)), "letters": sum(max(map(len, words)) + 2 for words in columns) or 1}
 
 
 def _picture(file: Path, header: int) -> dict[str, Any]:

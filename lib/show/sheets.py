@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 
 from lib.show.fonts import runs, wrapped
 
-WIDTH, GAP = 960, 6
+WIDTH, GAP = 960, 6  # pixels
+COLUMN, PAGE = 3.25, 6.875  # inches, in the two-column styles of CVPR and the IEEE
 INK, FAINT, BAR_COLOURS = "#1a1a1a", "#555555", ("#0173b2", "#de8f05")
 
 
@@ -64,7 +65,8 @@ def _type_size(size: int, width: int) -> int:
 def header(title: str, caption: str = "", width: int = WIDTH) -> Image.Image:
     room = width - 2 * GAP
     lines = [_text(title, room, _type_size(14, width), INK, True, 9)]
-    return stacked(lines + [_text(caption, room, _type_size(12, width), FAINT, most=9)] * bool(caption), margin=GAP)
+    lines += [_text(caption, room, _type_size(12, width), FAINT, most=9)] if caption else []
+    return stacked(lines, margin=GAP)
 
 
 def _cell(tile: Tile, width: int, height: int, type_size: int) -> Image.Image:

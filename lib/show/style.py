@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lib.show.fonts import add_fallbacks, ems, wrapped
+from lib.show.sheets import COLUMN, PAGE
 
 Arguments = ParamSpec("Arguments")
-COLUMN, PAGE = 3.25, 6.875  # inches, in the two-column styles of CVPR and the IEEE
 TYPE_SIZE = 7.5
 COLOURS = (
     *("#0173b2", "#de8f05", "#029e73", "#c1272d", "#cc78bc", "#56b4e9"),

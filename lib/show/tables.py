@@ -68,7 +68,7 @@ def _number_format(values: pd.Series, percent: bool) -> str:
     if name == "threshold":
         distinct = (f"z.{places}f" for places in range(2, 9) if values.round(places).nunique() == values.nunique())
         return next(distinct, "z.9g")
-    if all(float(f"{value:.3g}") == value for value in values):
+    if all(float(f"{value:.3g}") == value for value in values) and not values.round(1).equals(values):
         return "zg"
     return "z.1f" if largest >= 1 else "z.3g"
 
