@@ -218,6 +218,14 @@ def test_two_runs_show_where_they_differ(drawn):
     assert drawn.texts[-1] == "The recipes differ in"
 
 
+def test_a_failed_redraw_is_told_until_one_succeeds():
+    widget = explorer.Explorer(lambda side: Image.new("RGB", (side, side)), side=explorer.menu([1, -1, 2]))
+    widget.controls["side"].value = -1
+    assert "Width and height" in widget.message
+    widget.controls["side"].value = 2
+    assert widget.message == ""
+
+
 def test_a_widget_comes_with_its_still(monkeypatch):
     monkeypatch.setattr(explorer, "display", (shown := []).append)
     browser.run_browser([])._ipython_display_()

@@ -38,7 +38,8 @@ class Explorer(widgets.VBox):
     def __init__(self, draw: Callable[..., Image.Image], *extras: widgets.Widget, **controls: widgets.Widget) -> None:
         self.draw, self.controls, self.message = draw, controls, ""
         self.upload: tuple[dict[str, Any], ...] = ()
-        self.status = widgets.HTML()
+        self.status, self._failed = widgets.HTML(), False
+        self._spent_with: dict[widgets.FileUpload, tuple[widgets.Widget, ...]] = {}
         self.picture = widgets.Image(value=encoded(draw(**self.values())), format="jpeg")
         self.picture.layout = widgets.Layout(max_width="100%", align_self="flex-start")
         for name, control in controls.items():
@@ -55,20 +56,25 @@ class Explorer(widgets.VBox):
         return {name: self.upload if isinstance(each, widgets.FileUpload) else each.value for name, each in controls}
 
     def say(self, message: str) -> None:
-        self.message, self.status.value = message, html.escape(message)
+        self.message, self.status.value, self._failed = message, html.escape(message), False
 
     def refresh(self, change: Any = None) -> None:
         try:
             self.picture.value = encoded(self.draw(**self.values()))
         except (ValueError, OSError) as error:  # raised in a callback, it would reach only Jupyter's log
             self.say(str(error))
+            self._failed = True
+        else:
+            self.say("" if self._failed else self.message)
 
     def _watch_upload(self, name: str, button: widgets.FileUpload) -> None:
-        herald = _Herald()
-        widgets.jsdlink((button, "metadata" if button.has_trait("metadata") else "value"), (herald, "files"))
-        herald.observe(partial(self._announced, name), "files")
+        self.herald = _Herald()
+        link = widgets.jsdlink(
+            (button, "metadata" if button.has_trait("metadata") else "value"), (self.herald, "files")
+        )
+        self.herald.observe(partial(self._announced, name), "files")
         button.observe(partial(self._arrived, name), "value")
-        self.herald = herald
+        self._spent_with[button] = link, self.herald, button
 
     def _renew_upload(self, name: str) -> None:
         """A button whose file was cut off never sends again, and any button ignores the same file a second time."""
@@ -98,8 +104,8 @@ class Explorer(widgets.VBox):
             self.say(f"{files[-1]['name']} was not used: {str(error).removeprefix('The photo: ')}")
         if change.owner is self.controls[name]:
             self._renew_upload(name)
-        if files:
-            change.owner.close()  # or ipywidgets would keep its bytes for good
+        for spent in self._spent_with.pop(change.owner, ()):
+            spent.close()  # or ipywidgets would keep the file's bytes for good
 
     def _ipython_display_(self, **options: Any) -> None:
         still, view = base64.b64encode(self.picture.value).decode(), {"version_major": 2, "version_minor": 0}

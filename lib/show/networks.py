@@ -19,8 +19,8 @@ def _kind(layer: nn.Module) -> str:
     """A mere sequence is named by its parts that have weights, as in "2 × BasicBlock"."""
     if not isinstance(layer, nn.Sequential):
         return type(layer).__name__
-    kinds = Counter(_kind(part) for part in layer if list(part.parameters()))
-    return ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items()) or "Sequential"
+    kinds = Counter(map(_kind, [part for part in layer if list(part.parameters())] or layer))
+    return ", ".join(kind if count == 1 else f"{count} × {kind}" for kind, count in kinds.items())
 
 
 def _layers(recipe: Recipe) -> tuple[nn.Module, Layers, tuple[int, int]]:
@@ -34,6 +34,8 @@ def _layers(recipe: Recipe) -> tuple[nn.Module, Layers, tuple[int, int]]:
     width, count = feature_width(model.backbone, size), len(recipe.data.classes)
     top = Classifier(tail, width, count, standardise=model.standardised, hidden=model.hidden)
     layers = trunk | tail | {name: getattr(top, name) for name in ("standardise", "fc6", "fc7", "head")}
+    if list(trunk | tail) == ["normalise", "pool"]:  # a backbone that is not cut into stages
+        layers = {"backbone" if name == "pool" else name: layer for name, layer in layers.items()}
     return nn.Sequential(Frozen(trunk), top), layers, size
 
 

@@ -41,6 +41,7 @@ def confusion_map(confusion: Tensor, classes: Sequence[str]) -> Figure:
         names = [fitted(f"{name}  ({at})", 2.6) for at, name in enumerate(classes, 1)]
         name_rows(axis, names, max(0.14, 2.2 / len(classes)))
         axis.set_xticks(range(len(classes)), [str(at + 1) for at in range(len(classes))], size=6)
+        axis.tick_params("x", labelrotation=90 * (len(classes) > 18))
     return figure
 
 
