@@ -87,8 +87,12 @@ def photo_names(rows: pd.DataFrame) -> list[str]:
     return names
 
 
-def chain_keys(rows: pd.DataFrame) -> list[str]:
-    keys = {identity: key_of((VIEW_VERSION, chain)) for identity, chain in distinct_chains(rows).items()}
+def chain_keys(rows: pd.DataFrame, workspace: Workspace | None = None) -> list[str]:
+    """With a `workspace`, the keys in its cache: these also tell apart which weights and which arithmetic."""
+    keys = {}
+    for identity, chain in distinct_chains(rows).items():
+        variants = [[step.variant(workspace) for step in chain if isinstance(step, NetworkStep)]] if workspace else []
+        keys[identity] = key_of((VIEW_VERSION, chain, *variants))
     return [keys[id(chain)] for chain in chains_of(rows)]
 
 
@@ -125,17 +129,9 @@ class Arrays:
 
     def stack(self, positions: Tensor | None = None) -> Tensor:
         positions = torch.arange(len(self)) if positions is None else positions
-        if (whole := self._whole if self._whole is not None else self._resident()) is not None:
+        if (whole := self._resident()) is not None:
             return whole.index_select(0, positions)
         return torch.stack([self[position] for position in positions.tolist()])
-
-
-def _cache_keys(rows: pd.DataFrame, workspace: Workspace) -> list[str]:
-    keys = {
-        identity: key_of((VIEW_VERSION, chain, [s.variant(workspace) for s in chain if isinstance(s, NetworkStep)]))
-        for identity, chain in distinct_chains(rows).items()
-    }
-    return [keys[id(chain)] for chain in chains_of(rows)]
 
 
 _recent: dict[str, Arrays] = {}
@@ -143,7 +139,7 @@ _recent: dict[str, Arrays] = {}
 
 def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
     """Compute whatever the cache lacks of this view. Rows with no steps are decoded on each access."""
-    names, keys, chains = photo_names(rows), _cache_keys(rows, workspace), chains_of(rows)
+    names, keys, chains = photo_names(rows), chain_keys(rows, workspace), chains_of(rows)
     view_key = text_key("".join([str(workspace.cache), *names, *keys]))
     if view_key in _recent and all(chains):
         _recent[view_key] = _recent.pop(view_key)

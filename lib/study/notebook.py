@@ -47,7 +47,8 @@ class Outdated:
     def __repr__(self) -> str:
         return self._message
 
-    __getitem__ = __setitem__ = __iter__ = __len__ = __call__ = __format__ = __array__ = __float__ = _refuse
+    __getitem__ = __setitem__ = __iter__ = __len__ = __call__ = _refuse
+    __format__ = __array__ = __float__ = __fspath__ = _refuse
 
 
 class Notebook:
