@@ -98,7 +98,8 @@ def _parts(item: Any) -> Any:
 def _is_written(name: str, member: Any) -> bool:
     """Python and dataclasses add members of their own."""
     if name in ("__init__", "__post_init__", "__call__"):
-        return isinstance(member, FunctionType) and member.__code__.co_filename != "<string>"
+        # Told by its name, since pickling for a worker changes its file.
+        return isinstance(member, FunctionType) and not member.__code__.co_qualname.startswith("__create_fn__")
     return not name.startswith(("__", "_abc"))
 
 
