@@ -118,6 +118,8 @@ class Runner:
     def _execute(self, job: Job, **options: Any) -> None:
         environment = {"CARSTUDY_RUNS": str(self.out / "runs")} | dict(os.environ) | self.settings
         environment |= {"CARSTUDY_DRY_RUN": "1"} if self.dry_run else {}
+        if not self.dry_run:
+            (self.out / job.folder).mkdir(parents=True, exist_ok=True)  # a user's own notebook may write there
         environment.pop("MPLBACKEND", None)  # figures must land in the notebook
         folder, kernels = tempfile.TemporaryDirectory(prefix="carstudy"), self._kernels
         connection, redraw = os.path.join(folder.name, "k.json"), self.together == 1 and sys.stderr.isatty()

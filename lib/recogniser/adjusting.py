@@ -21,18 +21,18 @@ from lib.recogniser.model import Recogniser, require_unused
 from lib.recogniser.promises import fit_cooling, fit_known, just_below, trade_off
 from lib.scores import Gaussians
 
-Model = str | Path | Recogniser
+ModelOrFolder = str | Path | Recogniser
 FEWEST_TO_CALIBRATE = 20  # photos of each kind; with fewer, a confidence that the model has is the better one
 
 
-def _copy(model: Model, out: str | Path | None, device: str) -> Recogniser:
+def _copy(model: ModelOrFolder, out: str | Path | None, device: str) -> Recogniser:
     if out:
         require_unused(out)
     return deepcopy(model) if isinstance(model, Recogniser) else opened(model, device)
 
 
 def calibrate(
-    model: Model,
+    model: ModelOrFolder,
     source: Source,
     out: str | Path | None = None,
     *,
@@ -98,7 +98,7 @@ def _calibrate_confidence(recogniser: Recogniser, rows: pd.DataFrame, scores: Te
 
 
 def enrol(
-    model: Model,
+    model: ModelOrFolder,
     source: Source,
     out: str | Path | None = None,
     *,

@@ -20,7 +20,7 @@ from lib.system.processes import progress_bar
 TRUTH = "truth.json"
 
 
-class Size(NamedTuple):
+class SetSize(NamedTuple):
     """Photos and tracks are those of one class. The last `test_photos` and `test_tracks` of them are marked test."""
 
     makes: int
@@ -33,7 +33,7 @@ class Size(NamedTuple):
     frames: int  # in a track
 
 
-SIZES = {"standard": Size(6, 2, 90, 60, 3, 100, 50, 2), "tiny": Size(2, 0, 12, 0, 2, 6, 0, 2)}
+SIZES = {"standard": SetSize(6, 2, 90, 60, 3, 100, 50, 2), "tiny": SetSize(2, 0, 12, 0, 2, 6, 0, 2)}
 
 
 def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
@@ -49,7 +49,7 @@ def rendered_set(size: str = "standard", seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(_read(folder)).assign(origin="rendered")
 
 
-def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]]]:
+def plan(size: SetSize, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]]]:
     """Each class with its shots and their track ids. Shots are drawn without sight of the design."""
     rng = np.random.default_rng([seed, 1])
     for number, design in enumerate(designs(size.makes, seed, size.facelifts)):
@@ -60,7 +60,7 @@ def plan(size: Size, seed: int) -> Iterator[tuple[Design, list[tuple[str, Shot]]
         yield design, shots
 
 
-def _write(folder: Path, size: Size, seed: int) -> None:
+def _write(folder: Path, size: SetSize, seed: int) -> None:
     rows: list[dict[str, Any]] = []
     for design, shots in progress_bar(list(plan(size, seed)), desc="Rendering cars", unit="class"):
         car = build_car(design)
