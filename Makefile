@@ -9,7 +9,7 @@ endif
 .PHONY: demo lab test
 
 demo: .venv/installed
-	$(BIN)/carstudy run
+	$(BIN)/carstudy run --jobs 2
 	@echo "Open the report:"
 	@$(BIN)/carstudy report
 

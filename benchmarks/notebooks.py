@@ -56,7 +56,7 @@ def _copy_demo(demo: Path, out: Path) -> None:
 
 def _cold(notebooks: Sequence[str], options: Sequence[str], out: Path) -> list[Row]:
     started = time.time()
-    total = seconds(carstudy, "run", *notebooks, "--out", out, *options)
+    total = seconds(carstudy, "run", *notebooks, "--out", out, "--jobs", "2", *options)
     first = min(figure.stat().st_mtime for figure in out.glob("*/*.png")) - started
     limit = 20.0 if half_type(torch.device("cpu")) else 30.0
     ended = {record.parent.name: record.stat().st_mtime - started for record in out.glob("*/study.json")}

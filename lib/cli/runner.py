@@ -26,7 +26,7 @@ from tqdm import tqdm
 
 from lib.cli.jobs import LAST, Job, declared
 from lib.system.files import atomic, require_writable, writing_to
-from lib.system.processes import python_calling
+from lib.system.processes import core_count, python_calling
 
 PATIENCE_SECONDS = 600  # many kernels that share few cores, or a network disk, take their time to start and to answer
 STOP_SECONDS = 10  # what an interrupted kernel gets to call off its workers and cluster jobs
@@ -116,7 +116,8 @@ class Runner:
         return Outcome(job, time.monotonic() - started, error, saved)
 
     def _execute(self, job: Job, **options: Any) -> None:
-        environment = {"CARSTUDY_RUNS": str(self.out / "runs")} | dict(os.environ) | self.settings
+        shared = {"OMP_NUM_THREADS": str(max(core_count() // self.together, 1))} if self.together > 1 else {}
+        environment = {"CARSTUDY_RUNS": str(self.out / "runs")} | shared | dict(os.environ) | self.settings
         environment |= {"CARSTUDY_DRY_RUN": "1"} if self.dry_run else {}
         if not self.dry_run:
             (self.out / job.folder).mkdir(parents=True, exist_ok=True)  # a user's own notebook may write there

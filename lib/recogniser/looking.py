@@ -26,7 +26,7 @@ Source: TypeAlias = str | Path | pd.DataFrame  # or a catalog's rows
 
 
 @dataclass(frozen=True)
-class _Looked(NetworkStep):
+class ExpertFeatures(NetworkStep):
     """An expert's features. It counts by `key` alone."""
 
     key: str
@@ -67,7 +67,7 @@ def features_of(recogniser: Recogniser, expert: Expert, rows: pd.DataFrame) -> T
     for name, value in expert.state_dict().items():
         if not name.startswith("gaussians."):
             digest.update(value.cpu().contiguous().numpy().reshape(-1).view("u1"))
-    step = _Looked(digest.hexdigest(), partial(recogniser.features, expert))
+    step = ExpertFeatures(digest.hexdigest(), partial(recogniser.features, expert))
     view = derive(rows, *([] if recogniser.card.draft else [Whole()]), recogniser.frame, step)
     return arrays(view, fitting_workspace(recogniser.device)).stack()
 

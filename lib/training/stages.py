@@ -84,14 +84,14 @@ CROSS_DOMAIN = {
         classifier=replace(_QUICK.classifier, pixels=Pixels((56, 112)), schedule=replace(_TOP, epochs=3, steps=40)),
         pretraining=_adam(4, 25, 1e-3),
         stage_one=_adam(4, 15, 3e-4),
-        twin_picture=_adam(4, 75, 2e-3),
-        twin=_adam(4, 30, 5e-4, batch=8),
+        twin_picture=_adam(2, 50, 2e-3),
+        twin=_adam(4, 100, 1e-3, batch=8),  # with a third of these steps, it does harm
         tuning=replace(_TUNING, epochs=3, warmup=0.5, steps=25),
-        locator=Trunk(Model(RESNET18), (112, 224), "layer3"),
+        locator=Trunk(Model("resnet50.a1_in1k"), (128, 224), "layer3"),  # on these cars ResNet-18 finds only wheels
     ),
     # To be looked at, they need all the pixels.
     "quick, built-in pictures": replace(
-        _QUICK, stage_one=_adam(4, 15, 3e-4), twin_picture=_adam(5, 150, 2e-3), twin=_adam(4, 15, 2e-4, batch=8)
+        _QUICK, stage_one=_adam(4, 15, 3e-4), twin_picture=_adam(4, 150, 2e-3), twin=_adam(4, 15, 2e-4, batch=8)
     ),
     "full": replace(
         _QUICK,
