@@ -119,7 +119,8 @@ class Runner:
         shared = {"OMP_NUM_THREADS": str(max(core_count() // self.together, 1))} if self.together > 1 else {}
         environment = {"CARSTUDY_RUNS": str(self.out / "runs")} | shared | dict(os.environ) | self.settings
         environment |= {"CARSTUDY_DRY_RUN": "1"} if self.dry_run else {}
-        if not self.dry_run:
+        destination = {"out": str(self.out / job.folder)} if "out" in declared(job.notebook) else {}
+        if destination and not self.dry_run:
             (self.out / job.folder).mkdir(parents=True, exist_ok=True)  # a user's own notebook may write there
         environment.pop("MPLBACKEND", None)  # figures must land in the notebook
         folder, kernels = tempfile.TemporaryDirectory(prefix="carstudy"), self._kernels
@@ -145,7 +146,7 @@ class Runner:
             papermill.execute_notebook(
                 str(job.notebook.absolute()).replace("{", "{{").replace("}", "}}"),  # papermill formats the path
                 None,
-                job.parameters | ({"out": str(self.out / job.folder)} if "out" in declared(job.notebook) else {}),
+                job.parameters | destination,
                 kernel_name="python3",
                 language="python",
                 kernel_manager_class=Kernel,
