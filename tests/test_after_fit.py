@@ -199,6 +199,19 @@ def test_an_explanation_gives_predicts_answer_the_nearest_photo_and_a_heat_map(b
     assert found.heat.ndim == 2 and found.heat.min() >= 0 and found.heat.max() == 1
 
 
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_vit"])
+@pytest.mark.parametrize("left", [0, 96])
+def test_the_heat_lies_on_what_tells_the_classes_apart(backbone, left, tmp_path):
+    for kind in range(3):
+        for number in range(8):
+            photo = Image.blend(tinted(9, 8 * kind + number, (128, 64)), Image.new("RGB", (128, 64), "grey"), 0.5)
+            photo.paste(("red", "lime", "blue")[kind], (left, 0, left + 32, 64))
+            save(tmp_path / "photos" / f"class{kind}" / f"{number}.png", photo)
+    model = from_run(recipe_of(split_of(tmp_path / "photos"), backbone=backbone), workspace_in(tmp_path))
+    heat = sum(explain(model, path).heat for path in (tmp_path / "photos").glob("*/[01].png"))
+    assert np.argmax([half.sum() for half in heat.chunk(2, 1)]) == (left > 0)
+
+
 def test_the_explain_command_writes_its_picture(folder, source, tmp_path, capsys):
     sheet, photo = tmp_path / "why.png", source / "class1" / "0.png"
     assert main(["explain", str(folder), str(photo), "--source", str(source), "--sheet", str(sheet)]) == 0

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from lib.data.photos import read_photo
 from lib.models.arithmetic import arithmetic
-from lib.models.backbones import Tokens
+from lib.models.backbones import TokenPool, Tokens
 from lib.models.recognition import Expert
 from lib.recogniser.adjusting import as_small
 from lib.recogniser.looking import Source, features_of, opened, rows_of
@@ -85,17 +85,25 @@ def explain(
 
 
 def _with_heat(recogniser: Recogniser, expert: Expert, pixels: Tensor) -> tuple[Tensor, Tensor]:
-    """Gradient times activation (HiResCAM, Draelos and Carin 2020) before the last block, or else at the pixels."""
+    """Gradient times activation (HiResCAM, Draelos and Carin 2020), above its median.
+
+    It is taken at a transformer's last patches, before another network's last block, or else at the pixels.
+    """
     layers = dict([*expert.trunk.named_children(), *expert.classifier.backbone.named_children()])
     blocks = [layer for name, layer in layers.items() if name.startswith(("block", "layer", "conv"))]
     kept: list[Tensor] = []
 
-    def keep(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    def keep(activation: Tensor) -> Tensor:
         torch.set_grad_enabled(True)  # from here on; `no_grad` below puts it back
-        kept.append(inputs[0].detach().float().requires_grad_())
+        kept.append(activation.detach().float().requires_grad_())
         return kept[0]
 
-    with (blocks[-1] if blocks else layers["pool"]).register_forward_pre_hook(keep), torch.no_grad():
+    if isinstance(pool := layers.get("pool"), TokenPool):
+        # Before a layer norm the product says nothing, as the norm undoes any scaling.
+        hook = pool.norm.register_forward_hook(lambda _, __, output: keep(output))
+    else:
+        hook = (blocks[-1] if blocks else layers["pool"]).register_forward_pre_hook(lambda _, given: keep(given[0]))
+    with hook, torch.no_grad():
         with arithmetic(recogniser.device, recogniser.mixed):
             features = expert(pixels)
         logits = expert.decide(features, len(recogniser.card.classes))[0][0]
@@ -104,4 +112,5 @@ def _with_heat(recogniser: Recogniser, expert: Expert, pixels: Tensor) -> tuple[
         heat = heat.sum(1)[stem.transformer.num_prefix_tokens :].view(stem.transformer.patch_embed.grid_size)
     else:
         heat = heat.sum(0) if blocks else adaptive_avg_pool2d(heat.abs(), (9, 18)).sum(0)
-    return features.detach(), heat.clamp(min=0) / heat.max().clamp(min=1e-12)
+    heat = (heat - heat.median()).clamp(min=0)
+    return features.detach(), heat / heat.max().clamp(min=1e-12)

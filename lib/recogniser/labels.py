@@ -16,7 +16,8 @@ from lib.system.devices import pick_device
 from lib.training.presets import OPEN_SET, preset_name
 
 FOLDS = 5
-UNLIKE_A_CAR = 0.5  # a cosine to the average photo, as a share of the usual one
+# A cosine to the average photo, as a share of the usual one. Cars lie above 0.44, and other things below 0.31.
+UNLIKE_A_CAR = 0.4
 
 
 def suspect_labels(source: Source, *, preset: str = "auto", device: str = "auto", **reading: Any) -> pd.DataFrame:
