@@ -16,8 +16,10 @@ from lib.engine.method import Learner
 from lib.engine.recipe import Data
 from lib.metrics import auroc, calibration_error
 from lib.recogniser import Recogniser, assembling, calibrate, enrol, evaluate, explain, fit, from_run
+from lib.recogniser.adjusting import _with_means
 from lib.recogniser.labels import suspicions
 from lib.recogniser.promises import Check, fit_cooling, fit_known, promise
+from lib.scores import Gaussians
 from lib.training.dispatch import train
 from lib.training.mixing import Mixing, mixed
 from lib.training.presets import recogniser_recipes
@@ -173,6 +175,14 @@ def test_enrolled_classes_are_named_and_the_old_ones_stay(size, folder, model, t
     assert right[:20].mean() >= 0.9 and right[20:].mean() >= 0.8
     with pytest.raises(ValueError, match="already has these classes"):
         enrol(more, new)
+
+
+def test_a_class_of_few_photos_gets_a_head_start_by_how_near_their_neighbours_are():
+    # One photo is 25 from the old class at the origin. Each of the other four is 4 from the next.
+    photos = torch.tensor([[5.0, 0], [-1, 99], [-1, 101], [1, 99], [1, 101]])
+    more = _with_means(Gaussians(1, 2), photos, torch.tensor([0, 1, 1, 1, 1]), 1)
+    start = 0.4 * (25 + 4 * 4) / 5
+    assert more.distances(torch.zeros(1, 2))[0].tolist() == pytest.approx([0, 25 - start, 1e4 - start / 8], abs=0.01)
 
 
 def test_refused_cars_are_never_known_or_named(model, new_photos, tmp_path):

@@ -155,9 +155,12 @@ def _with_means(old: Any, features: Tensor, codes: Tensor, at: int) -> Gaussians
     device, counts = old.centre.device, codes.bincount()
     whitened = (features - old.centre.cpu()) @ old.whitener.cpu()
     means = torch.zeros(len(counts), whitened.shape[1]).index_add(0, codes, whitened) / counts[:, None]
-    # The mean of n photos is itself off by 1 / n of their spread, which would make every new photo seem farther.
-    spread = (whitened - means[codes]).square().sum() / max(len(codes) - len(counts), 1)
-    lengths = means.square().sum(1) - spread / counts
+    some = slice(None, None, len(codes) // 1000 + 1)
+    to_photos = torch.cdist(whitened[some], whitened[some]).square().fill_diagonal_(torch.inf)
+    to_nearest = torch.cat([old.distances(features[some].to(device)).cpu(), to_photos], 1).amin(1).mean()
+    # The mean of a few photos is itself off, so its class would seldom win. Making up for all of that error takes
+    # many answers from the old classes. This head start cost them half a point on validation photos.
+    lengths = means.square().sum(1) - 0.4 * to_nearest / counts**1.5
     for name, new in (("whitened_means", means), ("squared_lengths", lengths)):
         setattr(old, name, torch.cat([getattr(old, name)[:at], new.to(device), getattr(old, name)[at:]]))
     return old
