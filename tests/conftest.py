@@ -31,6 +31,18 @@ def kernel(private_cache):
         yield kernel
 
 
+@pytest.fixture
+def detector(monkeypatch):
+    """It sees a car in each whole 96 pixels of a photo's width."""
+
+    def find(photo):
+        boxes = torch.tensor([[left, 0, left + 96, 64] for left in range(0, photo.shape[2] - 95, 96)]).view(-1, 4)
+        return {"boxes": boxes, "scores": torch.ones(len(boxes)), "labels": torch.zeros(len(boxes), dtype=torch.long)}
+
+    monkeypatch.setattr("lib.data.detect._hub_detector", lambda *_: (find, {0: "car"}))
+    return "strips"
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")

@@ -16,6 +16,7 @@ from lib.training.presets import OPEN_SET
 from lib.training.stages import CROSS_DOMAIN, Stages
 from tests.pictures import picture, save
 
+ROUNDING = 0.05  # a score is the difference of two float32 squared distances, here of about 20,000
 AWKWARD_NAMES = ["$a_b$", "1", "10", "2", "<b>x</b>", "=1+1", "NA", "a, b", "Škoda"]
 
 
