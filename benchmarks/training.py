@@ -57,7 +57,7 @@ ON_CUDA = Settings(
     ((PAPER.model, PAPER.pixels.size[0]), (Model("resnet50"), 224)),
     128,
     (min(16, -(-core_count() // 2)), min(32, core_count())),
-    (None, "default", "reduce-overhead"),
+    (None, "reduce-overhead"),
     "paper",
     500,
 )

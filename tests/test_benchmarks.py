@@ -100,7 +100,7 @@ def test_training_goes_on_without_a_baseline_that_cannot_compile(monkeypatch, ca
 
     compile_with = torch.compile
     monkeypatch.setattr(torch, "compile", stand_in)
-    rows = training.run(replace(TOY, modes=training.ON_CUDA.modes))
+    rows = training.run(replace(TOY, modes=(None, "default", "reduce-overhead")))
     assert {"test_resnet, 32 px, from the originals", "hallucination stage, smoke"} <= set(measured(rows))
     rivals = [row.against for row in rows if row.name.endswith("originals")]
     assert any(name.startswith("timm, eager") and name.endswith("workers") for name in rivals)

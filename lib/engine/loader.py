@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,10 +24,10 @@ Sampler = Callable[[Generator], list[Tensor]]  # the row positions of each batch
 
 @dataclass(frozen=True)
 class Stream:
-    """One entry of a batch. `load` is the host's share of the work, and `finish` the device's."""
+    """One entry of a batch. `load` works ahead of the training, and `finish` on the device, just before the step."""
 
-    load: Callable[[Tensor, Generator], Any]
-    finish: Callable[[Any, Generator], Tensor] = lambda loaded, _: loaded
+    load: Callable[[Tensor, Generator], Tensor]
+    finish: Callable[[Tensor, Generator], Tensor] = lambda loaded, _: loaded
     columns: dict[str, Tensor] = field(default_factory=dict)  # further entries, such as the label, for the same rows
 
 
@@ -36,6 +35,7 @@ class Stream:
 class Loader:
     streams: dict[str, Stream]
     sampler: Callable[[Generator], list[Indices]]
+    ahead: bool = True  # a head's batches are so small that handing them between threads costs more than making them
 
     def __len__(self) -> int:
         return len(self.sampler(Generator()))
@@ -46,19 +46,21 @@ class Loader:
         draws = self.sampler(generator)
         seeds = torch.randint(2**62, (len(draws),), generator=generator).tolist()
 
-        def load(step: int) -> tuple[dict[str, Any], Generator]:
+        def load(step: int) -> tuple[Batch, Generator]:
             own, batch = Generator().manual_seed(seeds[step]), {}
             for name, positions in draws[step].items():
                 batch[name] = self.streams[name].load(positions, own)
                 batch |= {column: values[positions] for column, values in self.streams[name].columns.items()}
             if device.type == "cuda":
                 with torch.cuda.device(device):  # a new thread would otherwise open a context on card 0
-                    batch |= {name: value.pin_memory() for name, value in batch.items() if isinstance(value, Tensor)}
+                    batch |= {name: value.pin_memory() for name, value in batch.items() if value.is_cpu}
             return batch, own
 
-        for batch, own in prefetched(load, range(len(draws)), loader_threads(device)):
-            tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
-            batch |= {name: value.to(device, non_blocking=device.type == "cuda") for name, value in tensors.items()}
+        for batch, own in prefetched(load, range(len(draws)), loader_threads(device) if self.ahead else 0):
+            for value in batch.values():
+                if value.is_cuda:  # decoded in another queue, which must not reuse the memory before this one is done
+                    value.record_stream(torch.cuda.current_stream(device))
+            batch = {name: value.to(device, non_blocking=device.type == "cuda") for name, value in batch.items()}
             yield batch | {name: stream.finish(batch[name], own) for name, stream in self.streams.items()}
 
 
@@ -100,30 +102,33 @@ class Side:
             return replace(stream, finish=random_flip) if self.training and pixels.augment == "flip" else stream
         red, green, blue = (255 * photo_statistics(self.recipe.data.train, self.workspace)[0]).round().int().tolist()
         originals = derive(rows, Shrink(pixels.longest)) if pixels.longest else rows
-        load, decode = self._crops(originals, arrays(originals, self.workspace))
 
-        def finish(loaded: Any, generator: Generator) -> Tensor:
-            return rand_augment(random_flip(decode(loaded, generator), generator), generator, (red, green, blue))
+        def finish(crops: Tensor, generator: Generator) -> Tensor:
+            return rand_augment(random_flip(crops, generator), generator, (red, green, blue))
 
-        return Stream(load, finish, columns)
+        return Stream(self._crops(originals, arrays(originals, self.workspace)), finish, columns)
 
-    def _crops(self, rows: pd.DataFrame, photos: Arrays) -> tuple[Callable[..., Any], Callable[..., Tensor]]:
-        size, device = self.recipe.pixels.size, self.workspace.device
+    def _crops(self, rows: pd.DataFrame, photos: Arrays) -> Callable[[Tensor, Generator], Tensor]:
+        size = self.recipe.pixels.size
         if not any(chains_of(rows)):
-            return cropped_originals(rows, size, device)
-        return lambda at, chance: random_crops([photos[one] for one in at.tolist()], size, chance), lambda done, _: done
+            return cropped_originals(rows, size, self.workspace.device)
+        return lambda at, chance: random_crops([photos[one] for one in at.tolist()], size, chance)
+
+    @property
+    def _head_only(self) -> bool:
+        return is_head_only(self.recipe.pixels, self.recipe.model)
 
     def order(self, count: int) -> Sampler:
         """Shuffled full batches in training. Validation takes each row once, in batches that suit the device."""
         recipe = self.recipe
         if self.training:
             return lambda chance: shuffled(count, recipe.schedule.batch, recipe.schedule.steps_for(count), chance)
-        size = 4096 if is_head_only(recipe.pixels, recipe.model) else inference_batch(self.workspace.device)
+        size = 4096 if self._head_only else inference_batch(self.workspace.device)
         return lambda _: list(torch.arange(count).split(size))
 
     def aligned(self, order: Sampler, **streams: Stream) -> Loader:
         """The same rows of each stream."""
-        return Loader(streams, lambda chance: [dict.fromkeys(streams, at) for at in order(chance)])
+        return Loader(streams, lambda chance: [dict.fromkeys(streams, at) for at in order(chance)], not self._head_only)
 
     def paired(self, negatives: float, **streams: Stream) -> Loader:
         """Each row of the first stream with one of the second that agrees in its first column, but for `negatives`."""
@@ -134,7 +139,7 @@ class Side:
             others = partners(kinds[torch.cat(drawn)], pool, negatives, chance).split(len(drawn[0]))
             return [dict(zip(streams, pair, strict=True)) for pair in zip(drawn, others, strict=True)]
 
-        return Loader(streams, pairs)
+        return Loader(streams, pairs, not self._head_only)
 
 
 def shuffled(count: int, batch: int, steps: int, generator: Generator) -> list[Tensor]:
