@@ -10,12 +10,9 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 from unittest.mock import patch
 
 from lib.system.files import PACKAGE
-
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -41,7 +38,7 @@ def carstudy(*arguments: str | Path) -> None:
     subprocess.run(command, cwd=PACKAGE.parent, stdout=subprocess.DEVNULL, check=True)
 
 
-def with_peak_memory(work: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
+def with_peak_memory[Result](work: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
     """The result of `work` in a new process, and that process's peak memory in GB, with torch itself."""
     # A fork server's child starts with a clean peak; a spawned one inherits this process's on Linux.
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("forkserver")) as pool:

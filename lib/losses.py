@@ -4,14 +4,10 @@ Everything is computed in at least float32. What runs at each training step chec
 a tensor's values, so it neither waits for the GPU nor breaks a compiled graph.
 """
 
-from typing import TypeVar
-
 import torch
 import torch.nn.functional as F
 from pandas import DataFrame
 from torch import Tensor, nn
-
-Probabilities = TypeVar("Probabilities", Tensor, DataFrame)
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
@@ -99,7 +95,7 @@ def map_loss(layers: nn.Sequential, output: Tensor, sharp: Tensor) -> Tensor:
     return torch.stack(errors).mean()
 
 
-def fuse(whole: Probabilities, part: Probabilities, weight: float) -> Probabilities:
+def fuse[Probabilities: (Tensor, DataFrame)](whole: Probabilities, part: Probabilities, weight: float) -> Probabilities:
     """Late fusion of class probabilities (Lin Eq. 3): λ whole + (1 − λ) part. Tables join by photo and class."""
     _check_share("The fusion weight", weight)
     if whole.shape != part.shape:

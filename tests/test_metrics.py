@@ -117,7 +117,9 @@ def test_calibration_agrees_with_scikit_learn_and_pytorch_ood():
     confidence = (torch.arange(150).double() + 0.5) / 150
     correct = torch.rand(150, generator=torch.Generator().manual_seed(0)) < confidence**2
     believed, right, _ = metrics.reliability(confidence, correct)
-    np.testing.assert_allclose(np.stack([right, believed]), calibration_curve(correct, confidence, n_bins=15))
+    np.testing.assert_allclose(
+        np.stack([right, believed]), calibration_curve(correct, confidence, n_bins=15, strategy="uniform")
+    )
     expected = peer.calibration_error(confidence, correct, p="1", beta=10)
     assert metrics.calibration_error(confidence, correct) == pytest.approx(expected)
 

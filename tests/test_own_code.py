@@ -122,8 +122,8 @@ def test_every_edit_gives_a_loss_from_a_file_another_key(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["loss", "Mine"])
 def test_a_loss_from_a_file_takes_its_modules_along(name, split, tmp_path):
-    # Python 3.11 cannot pickle a cached property, and a class takes along only what its file has imported already.
-    whole = OWN["mine"].replace("@cached_property", "@property").replace("    from late import SHIFT\n", "")
+    # A class takes along only what its file has imported already.
+    whole = OWN["mine"].replace("    from late import SHIFT\n", "")
     write_files(tmp_path, OWN | {"mine": f"from late import SHIFT\n{whole}"} if name == "Mine" else OWN)
     recipe = recipe_of(split, objective=OwnLoss.from_file(tmp_path / "mine.py", name))
     write_files(tmp_path, dict.fromkeys(OWN, "raise ValueError('This edit came too late.')"))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import torch
@@ -22,7 +22,7 @@ from lib.recogniser.model import Recogniser
 from lib.system.files import cache_home
 from lib.system.workspace import Workspace
 
-Source: TypeAlias = str | Path | pd.DataFrame  # or a catalog's rows
+type Source = str | Path | pd.DataFrame  # or a catalog's rows
 
 
 @dataclass(frozen=True)

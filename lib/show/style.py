@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 from lib.show.fonts import add_fallbacks, ems, wrapped
 from lib.show.sheets import COLUMN, PAGE
 
-Arguments = ParamSpec("Arguments")
 TYPE_SIZE = 7.5
 COLOURS = (
     *("#0173b2", "#de8f05", "#029e73", "#c1272d", "#cc78bc", "#56b4e9"),
@@ -30,7 +29,7 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def styled(plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+def styled[**Arguments](plot: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
     @wraps(plot)
     def in_our_style(*arguments: Arguments.args, **options: Arguments.kwargs) -> Figure:
         with matplotlib.rc_context(STYLE):

@@ -8,14 +8,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from lib.system.files import PACKAGE
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 LOG_SECONDS = 15
 _chosen_bar: Callable[..., tqdm] | None = None
 
@@ -82,7 +80,7 @@ def reader_threads() -> int:
     return min(16, core_count())
 
 
-def prefetched(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def prefetched[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map(work, items)`, in order, with a bounded number of results made ahead by `threads` threads."""
     if threads == 0:
         yield from map(work, items)

@@ -73,7 +73,7 @@ class Shell:
 
 def across(share: ArrayLike, rear: bool = False) -> np.ndarray:
     """The `u` of a shell's end at a share of its half width."""
-    u = np.arcsin(share) * 2 / np.pi
+    u = np.arcsin(np.asarray(share)) * 2 / np.pi
     return 3 - u if rear else u
 
 
