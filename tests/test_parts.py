@@ -1,5 +1,7 @@
 from itertools import product
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lib.parts import hits, part_box, peaks, pick_channels, rank_channels
+from lib.training.locating import parts_hit
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 DOMAINS = ["web", "surveillance"] * 12
@@ -148,3 +151,11 @@ def test_bad_input_is_refused():
         rank_channels(planted_maps(), ["web"])
     with pytest.raises(ValueError, match="Ask for 1 to 9"):
         pick_channels(planted_maps(), DOMAINS, count=10)
+
+
+def test_a_channel_is_named_for_the_part_that_it_lies_on_and_not_the_nearest():
+    parts = [{"wheel": [(20.0, 80.0)], "headlamp": [(80.0, 50.0)]}] * 3 + [{"wheel": [(20.0, 80.0)]}]
+    rows = pd.DataFrame({"parts": parts, "box": [(0.0, 0.0, 100.0, 100.0)] * 4, "width": 100})
+    on_wheel, on_lamp, above_wheel = [0.2, 0.8], [0.8, 0.5], [0.2, 0.5]
+    centres = torch.tensor([[on_wheel, on_lamp]] + [[on_wheel, above_wheel]] * 3)
+    assert parts_hit(SimpleNamespace(centres=lambda *_: centres), rows, None) == ["wheel 100%", "headlamp 25%"]

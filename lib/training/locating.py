@@ -100,13 +100,17 @@ def part_hits(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> t
     return torch.stack(picked), torch.stack(chance)
 
 
-def nearest_parts(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> list[str]:
-    """On rendered photos: the kind of true part that each channel's peak most often lies nearest to."""
-    nearest = []
-    for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True):
-        kinds, points = zip(*((kind, point) for kind, points in row.parts.items() for point in points), strict=True)
-        nearest.append([kinds[at] for at in torch.cdist(_in_pixels(centres, row.box), torch.tensor(points)).argmin(1)])
-    return pd.DataFrame(nearest).mode().iloc[0].tolist()
+def parts_hit(choice: PartChoice, rows: pd.DataFrame, workspace: Workspace) -> list[str]:
+    """On rendered photos: the kind of true part that each channel's peak most often lies on, and how often."""
+    found = [
+        {
+            kind: hits(_in_pixels(centres, row.box), torch.tensor(points), HIT_RADIUS * row.width)
+            for kind, points in row.parts.items()
+        }
+        for row, centres in zip(rows.itertuples(), choice.centres(rows, workspace), strict=True)
+    ]
+    shares = pd.concat(map(pd.DataFrame, found)).astype(float).groupby(level=0).sum() / len(rows)
+    return [f"{own.idxmax()} {own.max():.0%}" for _, own in shares.iterrows()]
 
 
 def _in_pixels(shares: Tensor, box: tuple[float, ...]) -> Tensor:
