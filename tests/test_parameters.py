@@ -93,3 +93,14 @@ def test_a_choice_of_parts_belongs_to_its_photos_and_its_network(sources, tmp_pa
     assert study(**others[0], parts=tmp_path / "part_choice.json").parts == first
     replace(first, chosen_on="").save(tmp_path / "part_choice.json")  # as format 1 is read
     assert study().parts.channels == first.channels and study(**others[0]).parts == theirs[0]
+
+
+def test_no_seeds_stand_for_the_usual_number(tmp_path):
+    def seeds(kind, data, preset, given=()):
+        return kind("study", {"data": data, "preset": preset, "seeds": list(given), "out": str(tmp_path / "out")}).seeds
+
+    own, built_in = str(class_folders(tmp_path / "photos")), "rendered:tiny"
+    assert seeds(Study, built_in, "quick") == list(range(10))
+    assert seeds(Study, built_in, "full") == seeds(Study, own, "quick") == list(range(5))
+    assert seeds(CrossDomainStudy, built_in, "quick") == [0, 1, 2]
+    assert seeds(Study, built_in, "quick", [7]) == [7]

@@ -99,7 +99,6 @@ def test_photos_added_under_the_same_parameters_make_results_old_too(kernel, fin
         ("epochs = 3", "no parameter `epochs`. It is a recipe's setting: overrides"),
         ("data = 2012_01", "`data` must be text"),
         ("methods = 'kdls'", "`methods` cannot hold 'kdls'"),
-        ("seeds = []", "`seeds` is empty"),
     ],
 )
 def test_a_slip_in_the_parameters_cell_is_named(typed, message, kernel, tmp_path):

@@ -57,11 +57,9 @@ class Experiment:
         self.out = results_folder(given.get("out", ""))
         self.workspace = Workspace.at(self.out, given.get("device", "auto"))
         self.preset, self.overrides = preset_name(given.get("preset", "auto")), given.get("overrides", {})
-        self.seeds = list(dict.fromkeys(given.get("seeds", [0])))
-        if not self.seeds:
-            raise ValueError("`seeds` is empty. Give at least one, as in [0, 1, 2].")
         self.source = self.parameters.get("data", BUILT_IN)
         self.built_in = self.source.partition(":")[0] == BUILT_IN
+        self.seeds = list(dict.fromkeys(given.get("seeds", [0]) or self.usual_seeds()))
         if self.source == BUILT_IN and self.preset == "smoke":
             self.source += ":tiny"
         self.catalog = self.read_catalog()
@@ -80,6 +78,10 @@ class Experiment:
     def read_catalog(self) -> pd.DataFrame:
         """The photos that the study uses."""
         return self.everything
+
+    def usual_seeds(self) -> range:
+        """What an empty `seeds` stands for. A verdict needs three."""
+        return range(3)
 
     def way_of_splitting(self) -> str:
         raise NotImplementedError

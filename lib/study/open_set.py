@@ -31,6 +31,10 @@ class Study(Experiment):
         require_known([domain], ["all", *catalog["domain"].unique()], "The source has no photos of the domain")
         return catalog if domain == "all" else catalog[catalog["domain"] == domain]
 
+    def usual_seeds(self) -> range:
+        """Among the built-in set's few classes it matters more which are unknown, and a head takes under a second."""
+        return range(10 if self.built_in and self.preset == "quick" else 5)
+
     def way_of_splitting(self) -> str:
         require_known([how := self.parameters.get("split") or "auto"], ["auto", *SPLITS], "There is no split")
         return how if how != "auto" else "published" if has_given_split(self.catalog) else OPEN_SET[self.preset].split
