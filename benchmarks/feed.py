@@ -26,7 +26,7 @@ def run(photos: int = 512) -> list[Row]:
     threads, chance = torch.get_num_threads(), torch.Generator()
     with scratch() as folder:
         rows = load_catalog(write_photos(folder / "photos", photos, 4))
-        ours = cropped_originals(rows, SIZE, torch.device("cpu"))
+        ours = cropped_originals(rows, SIZE, torch.device("cpu"))[0]
 
         def by_pillow(positions: torch.Tensor, chance: torch.Generator) -> torch.Tensor:
             return random_crops([read_photo(path) for path in rows["path"].iloc[positions.numpy()]], SIZE, chance)

@@ -198,18 +198,20 @@ def test_crops_of_files_are_those_of_pillows_photos(originals, decoder, device, 
         monkeypatch.setattr(augment.io, "decode_jpeg", failing)
     if decoder == "none":
         monkeypatch.delattr(augment.io, "decode_jpeg")
-    crops = cropped_originals(originals, (24, 32), torch.device(device))(torch.arange(10), seeded()).cpu()
+    load, decode = cropped_originals(originals, (24, 32), torch.device(device))
+    crops = decode(load(torch.arange(10), generator := seeded()), generator).cpu()
     expected = random_crops([read_photo(row.path, row.box) for row in originals.itertuples()], (24, 32), seeded())
     # A card upsamples colour and resizes in its own way.
     assert (crops.float() - expected).abs().mean((1, 2, 3)).max() <= (0 if device == "cpu" else 4)
     assert len(by_pillow) == (7 if decoder in ("torchvision's", "on the device") else 10) or device != "cpu"
 
 
-@pytest.mark.gpu
-def test_decoding_on_the_card_shares_no_memory_with_waiting_work(originals):
-    load, plain = cropped_originals(originals, (24, 32), torch.device("cuda")), torch.zeros(32, dtype=torch.long)
-    expected = load(plain, seeded()).cpu()
-    torch.cuda._sleep(10**9)  # the card falls behind the host, as it does in training
-    freed = [torch.full((3, 60, 90), 7, dtype=torch.uint8, device="cuda") for _ in range(256)]
-    del freed
-    assert load(plain, seeded()).cpu().equal(expected)
+def test_the_device_is_idle_while_it_decodes(originals, monkeypatch):
+    """Otherwise nvJPEG overwrites memory of steps that are still queued."""
+    calls, decode_jpeg = [], augment.io.decode_jpeg
+    monkeypatch.setattr(augment, "_decodes_jpegs", lambda _: True)
+    monkeypatch.setattr(torch.cpu, "synchronize", lambda _: calls.append("wait"))
+    monkeypatch.setattr(augment.io, "decode_jpeg", lambda *given: calls.append("decode") or decode_jpeg(*given))
+    load, decode = cropped_originals(originals, (24, 32), torch.device("cpu"))
+    decode(load(torch.arange(3), seeded()), seeded())
+    assert calls == ["wait", "decode", "wait"]

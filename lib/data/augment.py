@@ -6,11 +6,10 @@ the host never waits for the device to learn what to do next.
 
 import math
 import re
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +27,6 @@ from lib.system.processes import prefetched
 # JFIF, with a frame header of 8 bits and three colours: so not CMYK.
 _PLAIN_JPEG = re.compile(rb"\xff\xd8\xff\xe0..JFIF.*\xff[\xc0\xc2]\x00\x11\x08....\x03", re.DOTALL)
 _NO_DECODER = (RuntimeError, AttributeError)  # torchvision refuses a file, lacks nvJPEG, or has dropped its decoders
-_DECODING, _second_queue = threading.Lock(), cache(torch.cuda.Stream)
 ASPECTS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 LEVEL = 10 / 14
@@ -71,8 +69,8 @@ def random_crops(
 
 def cropped_originals(
     rows: DataFrame, size: tuple[int, int], device: torch.device
-) -> Callable[[Tensor, torch.Generator], Tensor]:
-    """`random_crops` of the files at some row positions. Any number of threads may call it.
+) -> tuple[Callable[[Tensor, torch.Generator], Any], Callable[[Any, torch.Generator], Tensor]]:
+    """`random_crops` of files, as the host's share of the work and the device's.
 
     Plain JPEGs go to torchvision's decoder, which holds the GIL far less than Pillow does, and runs on a CUDA card.
     """
@@ -86,38 +84,32 @@ def cropped_originals(
                 return data if on_card else io.decode_jpeg(data, io.ImageReadMode.RGB)
         return read_photo(row.path, row.box, digest=row.digest)
 
-    def decoded(loaded: list[Tensor]) -> list[Tensor]:
-        files = [item for item in loaded if item.ndim == 1]
-        try:
-            photos = iter(io.decode_jpeg(files, io.ImageReadMode.RGB, device) if files else ())
-        except _NO_DECODER:
-            photos = (read_photo(file.numpy().tobytes()).to(device) for file in files)
-        return [next(photos) if item.ndim == 1 else item.to(device) for item in loaded]
-
-    def load(positions: Tensor, generator: torch.Generator) -> Tensor:
+    def load(positions: Tensor, generator: torch.Generator) -> Any:
         # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
         threads = torch.get_num_threads() if device.type == "cpu" else 0
-        loaded = list(prefetched(read, [records[at] for at in positions.tolist()], threads))
+        photos = list(prefetched(read, [records[at] for at in positions.tolist()], threads))
+        return photos if on_card else random_crops(photos, size, generator)
+
+    def decode(loaded: Any, generator: torch.Generator) -> Tensor:
         if not on_card:
-            return random_crops(loaded, size, generator)
-        with _beside_training(device):
-            return random_crops(decoded(loaded), size, generator)
+            return loaded
+        files = [item for item in loaded if item.ndim == 1]
+        try:
+            decoded = iter(_decoded_on(device, files) if files else ())
+        except _NO_DECODER:
+            decoded = (read_photo(file.numpy().tobytes()).to(device) for file in files)
+        return random_crops([next(decoded) if item.ndim == 1 else item.to(device) for item in loaded], size, generator)
 
-    return load
+    return load, decode
 
 
-@contextmanager
-def _beside_training(device: torch.device) -> Iterator[None]:
-    """Work in a second queue of the card, which is empty before and after.
-
-    nvJPEG writes its photos at once. In the training's queue it would be handed memory that waiting steps still use.
-    """
-    with _DECODING:
-        queue = _second_queue(device, priority=-1) if device.type == "cuda" else None
-        with torch.cuda.stream(queue):
-            yield
-        if queue:
-            queue.synchronize()
+def _decoded_on(device: torch.device, files: list[Tensor]) -> list[Tensor]:
+    """nvJPEG writes from a queue of its own, and would be handed memory that waiting training steps still use."""
+    wait = partial(torch.get_device_module(device).synchronize, device)
+    wait()
+    photos = io.decode_jpeg(files, io.ImageReadMode.RGB, device)
+    wait()
+    return photos
 
 
 def _is_plain_jpeg(content: bytes) -> bool:
@@ -129,9 +121,7 @@ def _is_plain_jpeg(content: bytes) -> bool:
 def _decodes_jpegs(device: torch.device) -> bool:
     with suppress(*_NO_DECODER):
         blank = torch.zeros(3, 16, 16, dtype=torch.uint8)
-        if device.type == "cuda":
-            with _beside_training(device):
-                return len(io.decode_jpeg([io.encode_jpeg(blank)], device=device)) == 1
+        return device.type == "cuda" and len(_decoded_on(device, [io.encode_jpeg(blank)])) == 1
     return False
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,10 +25,10 @@ Sampler = Callable[[Generator], list[Tensor]]  # the row positions of each batch
 
 @dataclass(frozen=True)
 class Stream:
-    """One entry of a batch. `load` works ahead of the training, and `finish` on the device, just before the step."""
+    """One entry of a batch. `load` is the host's share of the work, and `finish` the device's."""
 
-    load: Callable[[Tensor, Generator], Tensor]
-    finish: Callable[[Tensor, Generator], Tensor] = lambda loaded, _: loaded
+    load: Callable[[Tensor, Generator], Any]
+    finish: Callable[[Any, Generator], Tensor] = lambda loaded, _: loaded
     columns: dict[str, Tensor] = field(default_factory=dict)  # further entries, such as the label, for the same rows
 
 
@@ -46,21 +47,19 @@ class Loader:
         draws = self.sampler(generator)
         seeds = torch.randint(2**62, (len(draws),), generator=generator).tolist()
 
-        def load(step: int) -> tuple[Batch, Generator]:
+        def load(step: int) -> tuple[dict[str, Any], Generator]:
             own, batch = Generator().manual_seed(seeds[step]), {}
             for name, positions in draws[step].items():
                 batch[name] = self.streams[name].load(positions, own)
                 batch |= {column: values[positions] for column, values in self.streams[name].columns.items()}
             if device.type == "cuda":
                 with torch.cuda.device(device):  # a new thread would otherwise open a context on card 0
-                    batch |= {name: value.pin_memory() for name, value in batch.items() if value.is_cpu}
+                    batch |= {name: value.pin_memory() for name, value in batch.items() if isinstance(value, Tensor)}
             return batch, own
 
         for batch, own in prefetched(load, range(len(draws)), loader_threads(device) if self.ahead else 0):
-            for value in batch.values():
-                if value.is_cuda:  # decoded in another queue, which must not reuse the memory before this one is done
-                    value.record_stream(torch.cuda.current_stream(device))
-            batch = {name: value.to(device, non_blocking=device.type == "cuda") for name, value in batch.items()}
+            tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
+            batch |= {name: value.to(device, non_blocking=device.type == "cuda") for name, value in tensors.items()}
             yield batch | {name: stream.finish(batch[name], own) for name, stream in self.streams.items()}
 
 
@@ -102,17 +101,18 @@ class Side:
             return replace(stream, finish=random_flip) if self.training and pixels.augment == "flip" else stream
         red, green, blue = (255 * photo_statistics(self.recipe.data.train, self.workspace)[0]).round().int().tolist()
         originals = derive(rows, Shrink(pixels.longest)) if pixels.longest else rows
+        load, decode = self._crops(originals, arrays(originals, self.workspace))
 
-        def finish(crops: Tensor, generator: Generator) -> Tensor:
-            return rand_augment(random_flip(crops, generator), generator, (red, green, blue))
+        def finish(loaded: Any, generator: Generator) -> Tensor:
+            return rand_augment(random_flip(decode(loaded, generator), generator), generator, (red, green, blue))
 
-        return Stream(self._crops(originals, arrays(originals, self.workspace)), finish, columns)
+        return Stream(load, finish, columns)
 
-    def _crops(self, rows: pd.DataFrame, photos: Arrays) -> Callable[[Tensor, Generator], Tensor]:
-        size = self.recipe.pixels.size
+    def _crops(self, rows: pd.DataFrame, photos: Arrays) -> tuple[Callable[..., Any], Callable[..., Tensor]]:
+        size, device = self.recipe.pixels.size, self.workspace.device
         if not any(chains_of(rows)):
-            return cropped_originals(rows, size, self.workspace.device)
-        return lambda at, chance: random_crops([photos[one] for one in at.tolist()], size, chance)
+            return cropped_originals(rows, size, device)
+        return lambda at, chance: random_crops([photos[one] for one in at.tolist()], size, chance), lambda done, _: done
 
     @property
     def _head_only(self) -> bool:
