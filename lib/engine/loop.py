@@ -149,7 +149,8 @@ def train_loop(
     save_after = time.monotonic() + CHECKPOINT_SECONDS
     with cudnn_settings(exact=not learner.mixed, benchmark=True):
         for epoch in range(len(history), schedule.epochs):
-            torch.manual_seed(seed_of(seed, epoch, "dropout"))
+            # Seeding every kind of device takes a fifth of a head's epoch.
+            (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed_of(seed, epoch, "dropout"))
             learner.train()
             totals: dict[str, Any] = {}
             for step, batch in enumerate(train.batches(seed_of(seed, epoch), device), epoch * steps):

@@ -26,7 +26,7 @@ class Standardise(nn.Module):
         self.deviation.copy_(deviation.clamp_min(0.05 * deviation.mean() + 1e-12))
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.deviation
+        return (features - self.mean).div_(self.deviation)
 
 
 class Head(nn.Linear):
