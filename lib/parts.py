@@ -5,7 +5,6 @@ and `pick_channels` need no person, no class labels and no part annotations.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +16,7 @@ DISTINCT_DISTANCE = 0.2
 
 def peaks(maps: Tensor) -> Tensor:
     """N x C x 2: the centre (x, y) of each map's strongest cell, as shares of the photo's width and height."""
-    return _cell_centres(maps)[maps.flatten(2).argmax(2)]
+    return _cell_centres(maps)[maps.flatten(2).max(2).indices]
 
 
 def part_box(peak_xy: Tensor | Sequence[float], width: int, height: int, share: float) -> tuple[int, int, int, int]:
@@ -70,7 +69,7 @@ def rank_channels(maps: Tensor, domains: Sequence[str]) -> dict[str, Tensor]:
         "on_car": domain_means(inwardness[places] * salience * (heights > 0)).amin(0),
         "sharp": domain_means((heights - means) / heights.clamp(min=tiny)).amin(0).clamp(min=0),
         "steady": (domain_means(heights) ** 2 / domain_means(heights**2).clamp(min=tiny)).amin(0).clamp(max=1),
-        "same_thing": _agreement(cells, places, groups),
+        "same_thing": _agreement(cells, groups),
     }
     return criteria | {"score": torch.stack(list(criteria.values())).prod(0)}
 
@@ -86,8 +85,7 @@ def pick_channels(maps: Tensor, domains: Sequence[str], count: int = 3) -> list[
         raise ValueError(f"Cannot pick {count} of this layer's {maps.shape[1]} channels. Ask for 1 to {maps.shape[1]}.")
     scores, points = rank_channels(maps, domains)["score"], peaks(maps)
     cells = maps.flatten(2)
-    at_peaks = (F.normalize(photo.float().T - photo.float().mean(1))[photo.argmax(1)] for photo in cells)
-    looks = F.normalize(reduce(torch.add, at_peaks))
+    looks = F.normalize(_columns_at_peaks(cells, torch.arange(len(cells)))[0])
     unlike = 1 - (looks @ looks.T).clamp(min=0)
     elsewhere, other_thing = torch.ones_like(points[..., 0]), torch.ones_like(scores)
     picked: list[int] = []
@@ -111,16 +109,23 @@ def _cell_centres(maps: Tensor) -> Tensor:
     return torch.cartesian_prod(ys, xs).flip(1)
 
 
-def _agreement(cells: Tensor, places: Tensor, groups: list[list[int]]) -> Tensor:
+def _columns_at_peaks(cells: Tensor, photos: Tensor) -> tuple[Tensor, Tensor]:
+    """For each channel, Σ u and Σ u · u over `photos`, where u is the centred unit feature column at its peak."""
+    sums = torch.zeros(cells.shape[1], cells.shape[1], device=cells.device)
+    squares = torch.zeros_like(sums[0])
+    for some in photos.split(32):
+        maps = cells[some].float()
+        units = F.normalize((maps - maps.mean(2, keepdim=True)).mT, dim=2).flatten(0, 1)
+        at_peaks = maps.max(2).indices.T + cells.shape[2] * torch.arange(len(some), device=cells.device)
+        sums += F.embedding_bag(at_peaks, units, mode="sum")
+        squares += units.square().sum(1)[at_peaks].sum(1)
+    return sums, squares
+
+
+def _agreement(cells: Tensor, groups: list[list[int]]) -> Tensor:
     """The mean cosine over pairs of photos, from sums of unit columns: Σ_ij u_i · v_j = Σ_i u_i · Σ_j v_j."""
-    sums = torch.zeros(len(groups), cells.shape[1], cells.shape[1], device=cells.device)
-    own = torch.zeros(len(groups), cells.shape[1], device=cells.device)
-    for group, rows in enumerate(groups):
-        for row in rows:
-            columns = cells[row].float().T
-            units = F.normalize(columns - columns.mean(0), dim=1)[places[row]]
-            sums[group] += units
-            own[group] += units.square().sum(1)
+    of_groups = [_columns_at_peaks(cells, torch.tensor(rows)) for rows in groups]
+    sums, own = map(torch.stack, zip(*of_groups, strict=True))
     sizes = torch.tensor([len(rows) for rows in groups], device=cells.device)
     pairs = sizes[:, None] * sizes - sizes.diag()
     totals = torch.einsum("acf,bcf->cab", sums, sums) - own.T.diag_embed()

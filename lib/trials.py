@@ -10,15 +10,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from lib.data.stores import remembered
 from lib.engine.classification import outputs
 from lib.engine.recipe import Recipe
 from lib.intervals import Interval, contrast, measure
 from lib.metrics import Values, pool_tracks
-from lib.scores import Gaussians, Score
+from lib.scores import SCORES, Gaussians, Outputs, Score
+from lib.system.files import PACKAGE
 from lib.system.hints import require_known
+from lib.system.keys import file_key
 from lib.system.workspace import Workspace
 
 PHOTO_COLUMNS = ["seed", "photo", "group", "known", "label", "prediction", "score", "made_by"]
+_OF_FEATURES = [score for name, score in SCORES.items() if "mahalanobis" in name or name == "knn"]
+_SCORES_CODE = file_key(PACKAGE / "scores.py")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +88,22 @@ def trials_of(arm: Arm, workspace: Workspace, scores: Mapping[str, Score] | None
     """A finished arm's trials: once for each of `scores`, or else by its own score."""
     if scores is not None:
         test, seen = (outputs(arm.recipe, rows, workspace) for rows in (arm.test, arm.recipe.data.train))
-        return [arm.trials(test.logits, score(test, seen), score=name) for name, score in scores.items()]
+        return [
+            arm.trials(test.logits, _scored(each, test, seen, workspace), score=name) for name, each in scores.items()
+        ]
     probabilities, score = arm.answers(arm.test, workspace)
     if not tracks:
         return [arm.trials(probabilities, score)]
     by_track = arm.track_trials(probabilities, None if arm.gallery is None else score, per="track")
     return [arm.trials(probabilities, score, per="photo"), by_track]
+
+
+def _scored(score: Score, test: Outputs, seen: Outputs, workspace: Workspace) -> Tensor:
+    """The slow scores read only features, which arms on one frozen backbone share, so they are cached."""
+    if score not in _OF_FEATURES:
+        return score(test, seen)
+    inputs = _SCORES_CODE, score.__name__, test.features, seen.features, seen.labels
+    return remembered(workspace.cache, lambda: {"score": score(test, seen)}, *inputs)["score"]
 
 
 def per_photo_trials(rows: pd.DataFrame, shares: Values, seed: int, **tags: Any) -> pd.DataFrame:

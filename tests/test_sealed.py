@@ -1,9 +1,10 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from lib.data.render import rendered_set
-from lib.data.stores import checksummed_folder
+from lib.data.stores import checksummed_folder, remembered
 
 DAMAGE = {
     "changed": lambda file: file.write_bytes(file.read_bytes()[::-1]),
@@ -46,3 +47,18 @@ def test_a_damaged_file_of_the_rendered_set_changes_nothing(name, tmp_path, monk
     DAMAGE["cut off"](file)
     assert rendered_set("tiny").equals(rows)
     assert file.read_bytes() == content
+
+
+def test_a_result_is_remembered_until_an_input_changes_or_its_file_is_damaged(tmp_path):
+    calls = []
+
+    def doubled(values, name="a"):
+        return remembered(tmp_path, lambda: calls.append(1) or {"twice": 2 * values}, name, values)["twice"].tolist()
+
+    assert doubled(torch.tensor([1.0, 2])) == doubled(torch.tensor([1.0, 2])) == [2, 4]
+    assert len(calls) == 1
+    (file,) = tmp_path.rglob("*.safetensors")
+    file.write_bytes(file.read_bytes()[:-1] + b"\0")
+    assert doubled(torch.tensor([1.0, 2])) == doubled(torch.tensor([1.0, 2]), "b") == [2, 4]
+    assert (doubled(torch.tensor([1.0, 3])), doubled(torch.tensor([[1.0, 2]]))) == ([2, 6], [[2, 4]])
+    assert len(calls) == 5

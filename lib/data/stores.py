@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,23 @@ def array_cache_at(folder: Path) -> ArrayCache:
     return ArrayCache(folder)
 
 
+def remembered(cache: Path, compute: Callable[[], dict[str, Tensor]], *inputs: Any) -> dict[str, Tensor]:
+    """What `compute` gave before for these `inputs`, which must be all that decides it. Tensors count by content."""
+    contents = [(each.shape, str(each.dtype), _digest(each)) if isinstance(each, Tensor) else each for each in inputs]
+    kept = ArrayCache(cache / "views" / key_of(contents))
+    with suppress(OSError):
+        if names := kept.names():
+            return {name: kept.reader(name)() for name in names}
+    found = compute()
+    with suppress(OSError):  # a full or read-only cache only costs time
+        kept.put(found)
+    return found
+
+
+def _digest(tensor: Tensor) -> str:
+    return xxhash.xxh3_128_hexdigest(tensor.contiguous().numpy().data)
+
+
 SEAL = "seal"
 
 
@@ -105,4 +123,5 @@ def checksummed_folder(folder: Path, fill: Callable[[Path], None]) -> Path:
 
 def _checksum(folder: Path) -> bytes:
     """Hidden files do not count, since a file manager leaves them in any folder that it shows."""
-    return key_of({file.name: file_key(file) for file in folder.glob("[!.]*") if file.name != SEAL}).encode()
+    files = (file for file in folder.glob("[!.]*") if file.name != SEAL)
+    return key_of({file.name: xxhash.xxh3_128_hexdigest(file.read_bytes()) for file in files}).encode()

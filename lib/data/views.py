@@ -27,6 +27,7 @@ VIEW_VERSION = 1  # rises when decoding or a step gives other arrays
 SHARD_ROWS = 512
 SHARD_BYTES = 64 << 20
 RESIDENT_BYTES = 256 << 20
+RECENT_VIEWS, REMEMBERED_NAMES = 16, 200_000
 STEP_COLUMNS = ("box", "box3d", "to_camera", "part", "part_centre")  # what a step may read, besides `digest`
 
 
@@ -83,8 +84,21 @@ def photo_names(rows: pd.DataFrame) -> list[str]:
     for column in STEP_COLUMNS:
         if column in rows:
             values = zip(names, rows[column].tolist(), rows[column].notna().tolist(), strict=True)
-            names = [text_key(f"{name}{column}{value}") if given else name for name, value, given in values]
+            names = [_name_with(name, column, value) if given else name for name, value, given in values]
     return names
+
+
+_names: dict[tuple[str, str], tuple[Any, str]] = {}
+
+
+def _name_with(name: str, column: str, value: Any) -> str:
+    """Spelling out a box is slow, and every view of a catalog holds the very same tuples."""
+    known = _names.get((name, column))
+    if known is None or known[0] is not value or isinstance(value, list):
+        if len(_names) >= REMEMBERED_NAMES:
+            _names.clear()
+        known = _names[name, column] = value, text_key(f"{name}{column}{value}")
+    return known[1]
 
 
 def chain_keys(rows: pd.DataFrame, workspace: Workspace | None = None) -> list[str]:
@@ -110,8 +124,8 @@ def transformed(row: Any, steps: Sequence[Step], photo: Tensor | None = None) ->
 class Arrays:
     """The arrays of a view, by row position."""
 
-    def __init__(self, readers: list[Callable[[], Tensor]]) -> None:
-        self._readers, self._lock = readers, threading.Lock()
+    def __init__(self, readers: list[Callable[[], Tensor]], key: str) -> None:
+        self._readers, self._lock, self.key = readers, threading.Lock(), key
         self._whole: Tensor | None = None
 
     def __len__(self) -> int:
@@ -119,6 +133,10 @@ class Arrays:
 
     def __getitem__(self, position: int) -> Tensor:
         return self._readers[position]()
+
+    @property
+    def held_bytes(self) -> int:
+        return 0 if self._whole is None else self._whole.nbytes
 
     def _resident(self) -> Tensor | None:
         """A small view stays in memory as one tensor; a large one streams from disk."""
@@ -154,10 +172,10 @@ def arrays(rows: pd.DataFrame, workspace: Workspace) -> Arrays:
         else:
             decoders = (partial(transformed, row, ()) for row in alike.itertuples())
             readers |= dict(zip(positions, decoders, strict=True))
-    result = Arrays([readers[position] for position in range(len(rows))])
+    result = Arrays([readers[position] for position in range(len(rows))], view_key)
     # The arms of a sweep read the same few views one after another.
     _recent[view_key] = result
-    if len(_recent) > 4:
+    while len(_recent) > RECENT_VIEWS or sum(each.held_bytes for each in _recent.values()) > 3 * RESIDENT_BYTES:
         del _recent[next(iter(_recent))]
     return result
 

@@ -15,12 +15,12 @@ from lib.data.photos import read_photo
 from lib.data.steps import Shrink, resize
 from lib.data.views import arrays
 from lib.engine.inputs import Trunk
-from lib.parts import part_box, peaks, rank_channels
+from lib.parts import part_box, peaks
 from lib.show.explorer import Explorer, menu, photo_upload
 from lib.show.pictures import Thumbnails, picture, with_heat
 from lib.show.sheets import Section, Tile, sheet
 from lib.system.workspace import Workspace
-from lib.training.locating import PartChoice
+from lib.training.locating import PartChoice, surveyed
 
 ROW = 8
 PAGE = 2 * ROW
@@ -53,10 +53,10 @@ class LayerSurvey:
 
     def __init__(self, locator: Trunk, rows: pd.DataFrame, workspace: Workspace) -> None:
         self.locator = locator
-        self.maps = arrays(locator.view(rows), workspace).stack()
-        self.criteria = rank_channels(self.maps, rows["domain"].tolist())
-        self.ranked: list[int] = self.criteria["score"].argsort(descending=True, stable=True).tolist()
-        self.peaks, self.heights = peaks(self.maps), self.maps.flatten(2).amax(2).float()
+        self.maps, found = arrays(locator.view(rows), workspace), surveyed(locator, rows, workspace)
+        self.criteria = {name: found[name] for name in ("on_car", "sharp", "steady", "same_thing", "score")}
+        self.ranked: list[int] = found["score"].argsort(descending=True, stable=True).tolist()
+        self.peaks, self.heights = found["peaks"], found["heights"]
         self.maps_of: Callable[..., Tensor] = locator.prepare(workspace)
 
 
@@ -120,7 +120,7 @@ class PartExplorer(Explorer):
         for domain, photos in sorted(self.domains.items(), reverse=True):
             shown = photos[(page - 1) * ROW : page * ROW].tolist()
             strongest = photos[survey.heights[photos, channel].argsort(descending=True)[:ROW]].tolist()
-            heated = [Tile(marked(self.photos[at], survey.maps[at, channel], share)) for at in shown]
+            heated = [Tile(marked(self.photos[at], survey.maps[at][channel], share)) for at in shown]
             crops = [Tile(self._crop(survey, at, channel, share)) for at in strongest]
             sections.append((f"{domain.capitalize()}: heat map, peak and box; below, the strongest crops", heated))
             sections.append(("", crops))

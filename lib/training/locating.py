@@ -10,16 +10,19 @@ import torch
 from torch import Tensor
 
 from lib.data.steps import CropPart, Resize
+from lib.data.stores import remembered
 from lib.data.views import NetworkStep, arrays, derive, join
 from lib.engine.inputs import Trunk, starting_layers
 from lib.engine.recipe import Model
-from lib.parts import hits, peaks, pick_channels
-from lib.system.files import atomic
+from lib.parts import hits, peaks, pick_channels, rank_channels
+from lib.system.files import PACKAGE, atomic
+from lib.system.keys import file_key
 from lib.system.workspace import Workspace
 
 CHOICE_FORMAT = 2
 HIT_RADIUS = 0.08  # of the photo's width
 SURVEY_PHOTOS = 350  # of each domain; with half as many, the picks on the built-in set were unsteady
+_PARTS_CODE = file_key(PACKAGE / "parts.py")
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,18 @@ def survey_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["side"] == "train"].sort_values(["digest", "label"]).groupby("domain").head(SURVEY_PHOTOS)
 
 
+def surveyed(locator: Trunk, rows: pd.DataFrame, workspace: Workspace) -> dict[str, Tensor]:
+    """`rank_channels` on these photos, the "picked" channels, and each map's "peaks" and "heights"; all cached."""
+    stored, domains = arrays(locator.view(rows), workspace), rows["domain"].tolist()
+
+    def survey() -> dict[str, Tensor]:
+        maps = stored.stack()
+        found = {"picked": torch.tensor(pick_channels(maps, domains)), "heights": maps.flatten(2).amax(2).float()}
+        return rank_channels(maps, domains) | found | {"peaks": peaks(maps)}
+
+    return remembered(workspace.cache, survey, _PARTS_CODE, stored.key, domains)
+
+
 def automatic_choice(locator: Trunk, rows: pd.DataFrame, share: float, workspace: Workspace) -> PartChoice:
-    survey = survey_rows(rows)
-    channels = pick_channels(arrays(locator.view(survey), workspace).stack(), survey["domain"].tolist())
+    channels = surveyed(locator, survey_rows(rows), workspace)["picked"].tolist()
     return PartChoice(locator, {f"channel {channel}": channel for channel in channels}, share)
