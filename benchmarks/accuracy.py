@@ -1,7 +1,7 @@
 """Time to accuracy: `carstudy fit` against a plain timm fine-tune of the same backbone that is given half an hour.
 
-CARSTUDY_BENCHMARK_PHOTOS names real photos, such as Stanford Cars. Both train on 70% of half of the classes, from
-nothing but downloaded weights, and name the other 30%. timm trains on `fit`'s validation photos too.
+CARSTUDY_BENCHMARK_PHOTOS names real photos, such as Stanford Cars. Both train on 70% of the photos of 49 classes for
+each core, from nothing but downloaded weights, and name the other 30%. timm trains on `fit`'s validation photos too.
 """
 
 import math
@@ -25,14 +25,18 @@ from benchmarks.measuring import scratch
 from benchmarks.recogniser import fitted
 from benchmarks.rows import Row
 from lib.data.catalog import load_catalog
-from lib.data.splits import Split, split_catalog
+from lib.data.splits import Split, sample_classes, split_catalog
 from lib.engine.weights import RANDOM
 from lib.recogniser import Recogniser, evaluate
 from lib.system.devices import pick_device
+from lib.system.processes import core_count
 from lib.training.presets import RECOGNISER
 
 # What is usual for DINOv2: a low rate that falls off towards the first layer, and a higher one for the new head.
 RATE, HEAD_RATE, LAYER_DECAY, DECAY, BATCH, WARMUP = 5e-5, 1e-3, 0.85, 0.05, 16, 0.1
+CLASSES_A_CORE = 49
+# timm's model has no second network for small photos either.
+FITS = (("--sharp-only", "--set", "tuned", "0"), ("--sharp-only",))
 
 
 def run(minutes: float = 30, preset: str = "quick") -> list[Row]:
@@ -40,16 +44,19 @@ def run(minutes: float = 30, preset: str = "quick") -> list[Row]:
         print("Left out: set CARSTUDY_BENCHMARK_PHOTOS to real photos.", file=sys.stderr)
         return []
     with scratch() as folder:
-        split = split_catalog(load_catalog(source), 0)
-        test = split.test[split.test["label"].isin(split.known)]
-        # timm's model has no second network for small photos either.
-        took = fitted(split, 0, folder / "model", "--preset", preset, "--sharp-only")
-        ours = evaluate(Recogniser.load(folder / "model", mixed=True), test.assign(split="")).as_json()["accuracy"]
-        theirs, against = _timm_accuracy(split, test, minutes, preset), "a timm fine-tune"
-    return [
-        Row("fit --sharp-only, time", took, minutes, "min", against, False),
-        Row("fit --sharp-only, accuracy", ours, theirs, "%", against, True),
-    ]
+        split = split_catalog(sample_classes(load_catalog(source), CLASSES_A_CORE * core_count()), 0, known=1.0)
+        theirs, against, rows = _timm_accuracy(split, split.test, minutes, preset), "a timm fine-tune", []
+        print(f"timm names {theirs:.1f}% of {len(split.test)} photos", file=sys.stderr)
+        for number, options in enumerate(FITS):
+            model, name = folder / str(number), " ".join(["fit", *options])
+            took = fitted(split, 0, model, "--preset", preset, *options)
+            ours = evaluate(Recogniser.load(model, mixed=True), split.test.assign(split="")).as_json()["accuracy"]
+            print(f"{name} names {ours:.1f}% after {took:.1f} min", file=sys.stderr)
+            rows += [
+                Row(f"{name}, time", took, minutes, "min", against, False),
+                Row(f"{name}, accuracy", ours, theirs, "%", against, True),
+            ]
+    return rows
 
 
 def _timm_accuracy(split: Split, test: pd.DataFrame, minutes: float, preset: str) -> float:

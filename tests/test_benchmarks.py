@@ -146,7 +146,7 @@ def test_time_to_accuracy_needs_real_photos(monkeypatch):
     assert accuracy.run() == []
     monkeypatch.setenv("CARSTUDY_BENCHMARK_PHOTOS", "rendered:tiny")
     monkeypatch.setattr("benchmarks.recogniser.carstudy", sparing_the_imports)
-    assert measured(accuracy.run(0.02, "smoke")) == ["fit --sharp-only, time", "fit --sharp-only, accuracy"]
+    assert measured(accuracy.run(0.02, "smoke"))[-2:] == ["fit --sharp-only, time", "fit --sharp-only, accuracy"]
 
 
 def test_commands(monkeypatch, capsys):
