@@ -30,13 +30,13 @@ from lib.engine.weights import RANDOM
 from lib.recogniser import Recogniser, evaluate
 from lib.system.devices import pick_device
 from lib.system.processes import core_count
-from lib.training.presets import RECOGNISER
+from lib.training.presets import DINO_SMALL, RECOGNISER
 
 # What is usual for DINOv2: a low rate that falls off towards the first layer, and a higher one for the new head.
 RATE, HEAD_RATE, LAYER_DECAY, DECAY, BATCH, WARMUP = 5e-5, 1e-3, 0.85, 0.05, 16, 0.1
 CLASSES_A_CORE = 49
 # timm's model has no second network for small photos either.
-FITS = (("--sharp-only", "--set", "tuned", "0"), ("--sharp-only",))
+FITS = (("--sharp-only", "--set", "backbone", DINO_SMALL), ("--sharp-only",))
 
 
 def run(minutes: float = 30, preset: str = "quick") -> list[Row]:
@@ -47,7 +47,7 @@ def run(minutes: float = 30, preset: str = "quick") -> list[Row]:
         split = split_catalog(sample_classes(load_catalog(source), CLASSES_A_CORE * core_count()), 0, known=1.0)
         theirs, against, rows = _timm_accuracy(split, split.test, minutes, preset), "a timm fine-tune", []
         print(f"timm names {theirs:.1f}% of {len(split.test)} photos", file=sys.stderr)
-        for number, options in enumerate(FITS):
+        for number, options in enumerate(FITS if preset == "quick" else FITS[-1:]):
             model, name = folder / str(number), " ".join(["fit", *options])
             took = fitted(split, 0, model, "--preset", preset, *options)
             ours = evaluate(Recogniser.load(model, mixed=True), split.test.assign(split="")).as_json()["accuracy"]

@@ -13,7 +13,7 @@ from lib.data.cameras import AnyCamera, SimulatedCamera
 from lib.data.steps import Resize
 from lib.data.views import chains_of, derive, distinct_chains, with_chains
 from lib.engine.classification import Classification, outputs
-from lib.engine.inputs import labels_of, starting_layers
+from lib.engine.inputs import has_cached_trunk, labels_of, starting_layers
 from lib.engine.recipe import Recipe
 from lib.engine.store import stored_run, trained_network
 from lib.models.backbones import cut
@@ -137,11 +137,18 @@ class Examiner:
             seen = {}
             for width, (at, view) in views.items():
                 if (width < card.small_below) == bool(number):
-                    recogniser.mixed = self.recipes[number].model.mixed and not (exact and width == native)
-                    seen[width] = at, features_of(recogniser, expert, view.iloc[at.numpy()])
+                    seen[width] = at, self._features(number, view.iloc[at.numpy()], exact and width == native)
             found |= self._decided(expert, number, seen, native)
         recogniser.mixed = False
         return found
+
+    def _features(self, number: int, view: pd.DataFrame, exact: bool) -> Tensor:
+        """`exact` ones are those that `predict` would compute. Others may come from a trunk that two models share."""
+        recipe, expert = self.recipes[number], self.recogniser.network.experts[number]
+        if not exact and has_cached_trunk(recipe.pixels, recipe.model) and not (expert.size or expert.hallucinator):
+            return outputs(recipe, view, self.workspace).features
+        self.recogniser.mixed = recipe.model.mixed and not exact
+        return features_of(self.recogniser, expert, view)
 
     @torch.no_grad()
     def _decided(
