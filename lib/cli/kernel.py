@@ -1,6 +1,5 @@
 """The kernel of `carstudy run`: IPython's own, except that progress bars go to the terminal and not the notebook."""
 
-import atexit
 import gc
 import os
 from functools import partial
@@ -17,5 +16,4 @@ def main(label: str, redraw: bool, connection_file: str) -> None:
     lines = line_bar(lambda line: line and terminal.write(f"{label}: {line}\n"), LOG_SECONDS)
     use_bar(partial(tqdm, file=terminal) if redraw else lines)
     gc.set_threshold(50_000)  # importing torch makes many objects and no garbage, and searching them takes a second
-    atexit.register(gc.freeze)  # nor need they be searched on the way out
     IPKernelApp.launch_instance(["-f", connection_file, "--HistoryManager.enabled=False"])
