@@ -15,8 +15,9 @@ import torch
 from benchmarks.measuring import scratch, seconds
 from benchmarks.photos import write_photos
 from benchmarks.rows import Row
-from lib.data.augment import cropped_originals, random_crops
+from lib.data.augment import random_crops
 from lib.data.catalog import load_catalog
+from lib.data.originals import crops_on_host
 from lib.data.photos import read_photo
 
 SIZE, BATCH, TARGET, TURNS = (256, 256), 32, 10_000, 3
@@ -26,7 +27,7 @@ def run(photos: int = 512) -> list[Row]:
     threads, chance = torch.get_num_threads(), torch.Generator()
     with scratch() as folder:
         rows = load_catalog(write_photos(folder / "photos", photos, 4))
-        ours = cropped_originals(rows, SIZE, torch.device("cpu"))[0]
+        ours = crops_on_host(rows, SIZE)
 
         def by_pillow(positions: torch.Tensor, chance: torch.Generator) -> torch.Tensor:
             return random_crops([read_photo(path) for path in rows["path"].iloc[positions.numpy()]], SIZE, chance)

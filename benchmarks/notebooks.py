@@ -23,7 +23,7 @@ from lib.cli.jobs import Job, plan
 from lib.models.arithmetic import half_type
 
 FIRST_FIGURE_MINUTES, FIRST_PAPER_MINUTES, STORED_SECONDS, REDRAW_MS = 2.0, 5.0, 10.0, 200.0
-FIRST_PAPER_ENDS = "scaling"
+FIRST_PAPER = {"label_smoothing", "alpha_sweep", "open_set_scores", "architectures", "scaling"}
 UPLOAD_SIZE = (4032, 3024)  # a phone's photo
 
 
@@ -66,7 +66,8 @@ def _cold(notebooks: Sequence[str], options: Sequence[str], out: Path) -> list[R
         Row(f"demo from cold, {len(notebooks)} notebooks", total / 60, limit, "min", "limit", False),
         Row("demo from cold, first figure", first / 60, FIRST_FIGURE_MINUTES, "min", "limit", False),
     ]
-    if paper := ended.get(FIRST_PAPER_ENDS):
+    if ended.keys() >= FIRST_PAPER:
+        paper = max(ended[name] for name in FIRST_PAPER)
         rows.append(Row("demo from cold, first paper", paper / 60, FIRST_PAPER_MINUTES, "min", "limit", False))
     return rows
 

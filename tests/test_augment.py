@@ -1,7 +1,6 @@
 from collections import Counter
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,9 +11,7 @@ from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
 from lib.data import augment
-from lib.data.augment import OPERATIONS, apply_operations, cropped_originals, rand_augment, random_crops, random_flip
-from lib.data.photos import read_photo
-from lib.system.keys import file_key
+from lib.data.augment import OPERATIONS, apply_operations, rand_augment, random_crops, random_flip
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 FILL = (124, 116, 104)
@@ -124,7 +121,7 @@ def test_crop_boxes_are_distributed_as_torchvisions(monkeypatch):
     monkeypatch.setattr(augment, "_resize", lambda crops, _: crops)
     photo = torch.zeros(3, 142, 200, dtype=torch.uint8)
     crops = random_crops([photo] * 1500, (8, 8), seeded())
-    ours = np.array([(*divmod(crop.storage_offset(), 200), *crop.shape[1:]) for crop in crops])
+    ours = np.array([(*divmod(crop.storage_offset(), 200), *crop.shape[2:]) for crop in crops])
     torch.manual_seed(1)
     theirs = np.array([RandomResizedCrop.get_params(photo, (0.08, 1), (3 / 4, 4 / 3)) for _ in crops])
     assert ks_2samp(ours, theirs).pvalue.min() > 0.01
@@ -165,53 +162,3 @@ def test_bad_settings_are_refused():
         random_crops([picture(8, 8)], (4, 4), seeded(), scale=(0.9, 0.1))
     with pytest.raises(ValueError, match="no operation 'blur'"):
         apply_operations(picture(8, 8)[None], ["blur"], [1], FILL)
-
-
-@pytest.fixture
-def originals(tmp_path):
-    """Three plain JPEGs, and then files that only Pillow's path reads rightly."""
-    image, turned = to_pil_image(picture(60, 90)), Image.Exif()
-    turned[0x0112] = 6
-    options = [{}, {"progressive": True}, {"subsampling": 0}, {"exif": turned}, {"xmp": b'tiff:Orientation="6"'}]
-    files = [(image, each) for each in [*options, {"format": "PNG"}, {}, {}]]
-    files += [(image.convert(mode), {}) for mode in ("L", "CMYK")]
-    paths = [tmp_path / f"{number}.jpg" for number in range(len(files))]
-    for path, (each, settings) in zip(paths, files, strict=True):
-        each.save(path, **settings)
-    paths[6].write_bytes(paths[6].read_bytes()[:-2])
-    boxes = [(10, 10, 50, 40) if number == 7 else None for number in range(len(paths))]
-    return pd.DataFrame({"path": map(str, paths), "digest": map(file_key, paths), "box": boxes})
-
-
-@pytest.mark.filterwarnings("ignore:The image decoding")
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("decoder", ["torchvision's", "on the device", "failing on the device", "none"])
-def test_crops_of_files_are_those_of_pillows_photos(originals, decoder, device, monkeypatch):
-    def failing(*_, **__):
-        raise RuntimeError("nvJPEG refuses this file.")
-
-    by_pillow = []
-    monkeypatch.setattr(augment, "read_photo", lambda *given, **more: by_pillow.append(1) or read_photo(*given, **more))
-    if decoder.endswith("on the device") and device == "cpu":
-        monkeypatch.setattr(augment, "_decodes_jpegs", lambda _: True)
-    if decoder == "failing on the device":
-        monkeypatch.setattr(augment.io, "decode_jpeg", failing)
-    if decoder == "none":
-        monkeypatch.delattr(augment.io, "decode_jpeg")
-    load, decode = cropped_originals(originals, (24, 32), torch.device(device))
-    crops = decode(load(torch.arange(10), generator := seeded()), generator).cpu()
-    expected = random_crops([read_photo(row.path, row.box) for row in originals.itertuples()], (24, 32), seeded())
-    # A card upsamples colour and resizes in its own way.
-    assert (crops.float() - expected).abs().mean((1, 2, 3)).max() <= (0 if device == "cpu" else 4)
-    assert len(by_pillow) == (7 if decoder in ("torchvision's", "on the device") else 10) or device != "cpu"
-
-
-def test_the_device_is_idle_while_it_decodes(originals, monkeypatch):
-    """Otherwise nvJPEG overwrites memory of steps that are still queued."""
-    calls, decode_jpeg = [], augment.io.decode_jpeg
-    monkeypatch.setattr(augment, "_decodes_jpegs", lambda _: True)
-    monkeypatch.setattr(torch.cpu, "synchronize", lambda _: calls.append("wait"))
-    monkeypatch.setattr(augment.io, "decode_jpeg", lambda *given: calls.append("decode") or decode_jpeg(*given))
-    load, decode = cropped_originals(originals, (24, 32), torch.device("cpu"))
-    decode(load(torch.arange(3), seeded()), seeded())
-    assert calls == ["wait", "decode", "wait"]

@@ -5,28 +5,15 @@ the host never waits for the device to learn what to do next.
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-import xxhash
-from pandas import DataFrame
 from torch import Tensor
-from torchvision import io
 from torchvision.transforms.v2.functional import autocontrast, equalize, rgb_to_grayscale
 
-from lib.data.photos import read_photo
-from lib.system.processes import prefetched
-
-# JFIF, with a frame header of 8 bits and three colours: so not CMYK.
-_PLAIN_JPEG = re.compile(rb"\xff\xd8\xff\xe0..JFIF.*\xff[\xc0\xc2]\x00\x11\x08....\x03", re.DOTALL)
-_NO_DECODER = (RuntimeError, AttributeError)  # torchvision refuses a file, lacks nvJPEG, or has dropped its decoders
 ASPECTS = (3 / 4, 4 / 3)
 CROP_ATTEMPTS = 10
 LEVEL = 10 / 14
@@ -67,64 +54,6 @@ def random_crops(
     return _resize(crops, size)
 
 
-def cropped_originals(
-    rows: DataFrame, size: tuple[int, int], device: torch.device
-) -> tuple[Callable[[Tensor, torch.Generator], Any], Callable[[Any, torch.Generator], Tensor]]:
-    """`random_crops` of files, as the host's share of the work and the device's.
-
-    Plain JPEGs go to torchvision's decoder, which holds the GIL far less than Pillow does, and runs on a CUDA card.
-    """
-    records, on_card = list(rows.itertuples()), _decodes_jpegs(device)
-
-    def read(row: Any) -> Tensor:
-        content = Path(row.path).read_bytes() if row.box is None else b""
-        if _is_plain_jpeg(content) and xxhash.xxh3_128_hexdigest(content) == row.digest:
-            data = torch.frombuffer(bytearray(content), dtype=torch.uint8)
-            with suppress(*_NO_DECODER):
-                return data if on_card else io.decode_jpeg(data, io.ImageReadMode.RGB)
-        return read_photo(row.path, row.box, digest=row.digest)
-
-    def load(positions: Tensor, generator: torch.Generator) -> Any:
-        # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
-        threads = torch.get_num_threads() if device.type == "cpu" else 0
-        photos = list(prefetched(read, [records[at] for at in positions.tolist()], threads))
-        return photos if on_card else random_crops(photos, size, generator)
-
-    def decode(loaded: Any, generator: torch.Generator) -> Tensor:
-        if not on_card:
-            return loaded
-        files = [item for item in loaded if item.ndim == 1]
-        try:
-            decoded = iter(_decoded_on(device, files) if files else ())
-        except _NO_DECODER:
-            decoded = (read_photo(file.numpy().tobytes()).to(device) for file in files)
-        return random_crops([next(decoded) if item.ndim == 1 else item.to(device) for item in loaded], size, generator)
-
-    return load, decode
-
-
-def _decoded_on(device: torch.device, files: list[Tensor]) -> list[Tensor]:
-    """nvJPEG writes from a queue of its own, and would be handed memory that waiting training steps still use."""
-    wait = partial(torch.get_device_module(device).synchronize, device)
-    wait()
-    photos = io.decode_jpeg(files, io.ImageReadMode.RGB, device)
-    wait()
-    return photos
-
-
-def _is_plain_jpeg(content: bytes) -> bool:
-    """Whole, and with no EXIF or XMP before its pixels, either of which could turn it."""
-    turned = b"\xff\xe1" in content[: content.find(b"\xff\xda")]
-    return bool(_PLAIN_JPEG.match(content[:1024])) and not turned and content.endswith(b"\xff\xd9")
-
-
-def _decodes_jpegs(device: torch.device) -> bool:
-    with suppress(*_NO_DECODER):
-        blank = torch.zeros(3, 16, 16, dtype=torch.uint8)
-        return device.type == "cuda" and len(_decoded_on(device, [io.encode_jpeg(blank)])) == 1
-    return False
-
-
 def random_flip(batch: Tensor, generator: torch.Generator) -> Tensor:
     """Mirror each photo of a batch left to right with probability 0.5."""
     rows = _upload((torch.rand(len(batch), generator=generator) < 0.5).nonzero()[:, 0], batch.device)
@@ -163,7 +92,7 @@ def apply_operations(
 
 
 def _crop(photo: Tensor, attempts: list[list[float]], scale: tuple[float, float]) -> Tensor:
-    """The first attempt that fits in the photo, or else the largest central crop of an allowed aspect."""
+    """The first attempt that fits in the photo, or else the largest central crop of an allowed aspect; as a batch."""
     _, full_height, full_width = photo.shape
     for area_draw, aspect_draw, top_draw, left_draw in attempts:
         area = full_height * full_width * (scale[0] + area_draw * (scale[1] - scale[0]))
@@ -178,16 +107,17 @@ def _crop(photo: Tensor, attempts: list[list[float]], scale: tuple[float, float]
             min(full_width, round(full_height * ASPECTS[1])),
         )
         top, left = (full_height - height) // 2, (full_width - width) // 2
-    return photo[:, top : top + height, left : left + width]
+    # One call in place of slicing's three, each of which would hand the GIL to another thread.
+    strides = photo.stride()
+    start = photo.storage_offset() + top * strides[1] + left * strides[2]
+    return photo.as_strided((1, 3, height, width), (3 * full_height * full_width, *strides), start)
 
 
 def _resize(crops: Sequence[Tensor], size: tuple[int, int]) -> Tensor:
     if crops[0].is_cpu:
-        return torch.cat([F.interpolate(crop[None], size, mode="bicubic", antialias=True) for crop in crops])
+        return torch.cat([F.interpolate(crop, size, mode="bicubic", antialias=True) for crop in crops])
     # Only the CPU resizes bytes.
-    return _to_bytes(
-        torch.cat([F.interpolate(crop[None].float(), size, mode="bicubic", antialias=True) for crop in crops])
-    )
+    return _to_bytes(torch.cat([F.interpolate(crop.float(), size, mode="bicubic", antialias=True) for crop in crops]))
 
 
 def _upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -9,9 +9,10 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from lib.data.augment import cropped_originals, rand_augment, random_crops, random_flip
+from lib.data.augment import rand_augment, random_crops, random_flip
+from lib.data.originals import crops_on_card, crops_on_host, decodes_jpegs
 from lib.data.steps import Shrink
-from lib.data.views import Arrays, arrays, chains_of, derive
+from lib.data.views import arrays, chains_of, derive
 from lib.engine.inputs import input_view, is_head_only, labels_of, photo_statistics
 from lib.engine.recipe import Recipe
 from lib.system.devices import inference_batch, loader_threads
@@ -100,19 +101,24 @@ class Side:
             stream = self.view(input_view(rows, pixels, self.recipe.model), **columns)
             return replace(stream, finish=random_flip) if self.training and pixels.augment == "flip" else stream
         red, green, blue = (255 * photo_statistics(self.recipe.data.train, self.workspace)[0]).round().int().tolist()
-        originals = derive(rows, Shrink(pixels.longest)) if pixels.longest else rows
-        load, decode = self._crops(originals, arrays(originals, self.workspace))
+        originals, device = derive(rows, Shrink(pixels.longest)) if pixels.longest else rows, self.workspace.device
 
-        def finish(loaded: Any, generator: Generator) -> Tensor:
-            return rand_augment(random_flip(decode(loaded, generator), generator), generator, (red, green, blue))
+        def augmented(crops: Tensor, chance: Generator) -> Tensor:
+            return rand_augment(random_flip(crops, chance), chance, (red, green, blue))
 
-        return Stream(load, finish, columns)
-
-    def _crops(self, rows: pd.DataFrame, photos: Arrays) -> tuple[Callable[..., Any], Callable[..., Tensor]]:
-        size, device = self.recipe.pixels.size, self.workspace.device
-        if not any(chains_of(rows)):
-            return cropped_originals(rows, size, device)
-        return lambda at, chance: random_crops([photos[one] for one in at.tolist()], size, chance), lambda done, _: done
+        if any(chains_of(originals)):
+            photos = arrays(originals, self.workspace)
+            return Stream(
+                lambda at, chance: random_crops([photos[one] for one in at.tolist()], pixels.size, chance),
+                augmented,
+                columns,
+            )
+        if decodes_jpegs(device):
+            read, crop = crops_on_card(originals, pixels.size, device)
+            return Stream(read, lambda files, chance: augmented(crop(files, chance), chance), columns)
+        # Either whole batches load ahead of the device, or the CPU stops and all its cores decode one batch.
+        threads = torch.get_num_threads() if device.type == "cpu" else 0
+        return Stream(crops_on_host(originals, pixels.size, threads), augmented, columns)
 
     @property
     def _head_only(self) -> bool:
