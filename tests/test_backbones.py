@@ -103,14 +103,3 @@ def test_the_head_stays_in_float32_and_constant_features_stay_tame():
         assert Head(4, 2)(torch.ones(1, 4).bfloat16()).dtype == torch.float32
     (layer := Standardise(2)).fit(torch.tensor([[1.0, 5], [5, 5]]))
     torch.testing.assert_close(layer(torch.tensor([5.0, 6])), torch.tensor([1.0, 20]))
-
-
-def test_a_transformer_can_keep_its_first_blocks_alone(tmp_path):
-    whole = timm.create_model("test_vit", num_classes=0)
-    save_file(whole.state_dict(), path := tmp_path / "weights.safetensors")
-    layers = create_backbone("test_vit@2", (160, 160), weights.weights_file("test_vit@2", str(path)))
-    assert [name for name in layers if name.startswith("block")] == ["block1", "block2"]
-    assert torch.equal(layers["block2"].mlp.fc1.weight, whole.blocks[1].mlp.fc1.weight)
-    for wrong in ("test_vit@0", "test_vit@", "test_vit@half", "test_vit@99", "test_resnet@2"):
-        with pytest.raises(ValueError, match="@"):
-            create_backbone(wrong, (160, 160), weights.weights_file(wrong, "random"))

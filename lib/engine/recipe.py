@@ -89,7 +89,7 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Model:
-    backbone: str  # "alexnet" or a timm name. "NAME@6" keeps a transformer's first six blocks
+    backbone: str  # a timm name, or "alexnet"
     weights: str = PRETRAINED  # "random", or a safetensors file
     tuned: int | None = None  # how many of the last blocks train: 0 for the head alone, None for everything
     hidden: int = 0  # the width of an added fc6

@@ -11,7 +11,6 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 from torchvision.models import AlexNet_Weights, alexnet
 
-from lib.models.backbones import name_and_depth
 from lib.system.processes import progress_bar
 
 PRETRAINED, RANDOM = "pretrained", "random"
@@ -19,7 +18,6 @@ PRETRAINED, RANDOM = "pretrained", "random"
 
 def weights_file(backbone: str, weights: str) -> Path | None:
     """The file behind `weights`: "pretrained" (downloaded once), "random" (none) or a local safetensors file."""
-    backbone = name_and_depth(backbone)[0]
     if backbone != "alexnet" and not timm.is_model(backbone):
         raise ValueError(f"timm has no backbone {backbone!r}. `timm.list_models(pretrained=True)` lists them.")
     try:

@@ -119,16 +119,7 @@ def _cut_at(layers: Layers, at: int) -> tuple[Layers, Layers]:
     return dict(list(layers.items())[:at]), dict(list(layers.items())[at:])
 
 
-def name_and_depth(backbone: str) -> tuple[str, int | None]:
-    """ "NAME@6" is the transformer NAME with its first six blocks alone."""
-    name, shortened, depth = backbone.partition("@")
-    if shortened and not (depth.isdecimal() and int(depth)):
-        raise ValueError(f"The @ in {backbone!r} must be followed by the number of blocks to keep, as in {name}@6.")
-    return name, int(depth) if shortened else None
-
-
-def _timm_model(backbone: str, size: tuple[int, int], weights: Path | None, drop_path: float) -> Any:
-    name, depth = name_and_depth(backbone)
+def _timm_model(name: str, size: tuple[int, int], weights: Path | None, drop_path: float) -> Any:
     options: dict[str, Any] = {"drop_path_rate": drop_path} if drop_path else {}
     config = timm.get_pretrained_cfg(name)
     if config and config.fixed_input_size:
@@ -136,14 +127,9 @@ def _timm_model(backbone: str, size: tuple[int, int], weights: Path | None, drop
     if weights:
         options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
     try:
-        model = timm.create_model(name, num_classes=0, **options)
+        return timm.create_model(name, num_classes=0, **options)
     except RuntimeError as error:
         raise ValueError(f"{name} could not be built from {weights or 'a random start'}: {error}"[:400]) from error
-    if depth:
-        if type(model) is not VisionTransformer or depth > len(model.blocks):
-            raise ValueError(f"{name} is not a plain vision transformer of {depth} blocks or more. Leave the @ out.")
-        model.blocks = model.blocks[:depth]
-    return model
 
 
 def _alexnet(weights: Path | None) -> Layers:

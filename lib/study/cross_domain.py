@@ -25,7 +25,7 @@ from lib.system.files import is_dry_run
 from lib.system.hints import require_known
 from lib.system.keys import fields_of, key_of, text_key
 from lib.training.locating import PartChoice, automatic_choice
-from lib.training.stages import BUILT_IN_QUICK, CROSS_DOMAIN, STAGES, CrossDomainPreset, Stages
+from lib.training.stages import CROSS_DOMAIN, STAGES, CrossDomainPreset, Stages
 from lib.trials import Arm, arm
 
 
@@ -77,9 +77,9 @@ class CrossDomainStudy(Experiment):
     def simulated(self) -> bool:
         return bool(self.catalog["origin"].eq("simulated").any())
 
-    def settings(self, purpose: str = "") -> CrossDomainPreset:
-        require_known([purpose], BUILT_IN_QUICK, "There is no purpose")
-        return BUILT_IN_QUICK[purpose] if self.built_in and self.preset == "quick" else CROSS_DOMAIN[self.preset]
+    @property
+    def settings(self) -> CrossDomainPreset:
+        return CROSS_DOMAIN["quick, built-in" if self.built_in and self.preset == "quick" else self.preset]
 
     def way_of_splitting(self) -> str:
         how = self.parameters.get("split") or "auto"
@@ -99,14 +99,12 @@ class CrossDomainStudy(Experiment):
             split = replace(split, rows=split.rows.drop(train.index[train.groupby("label").cumcount() >= count]))
         return with_unknowns(split) if "known" in self.parameters else split
 
-    def stages(self, seed: int, *, purpose: str = "", **changes: Any) -> Stages:
-        """`changes` replace parts of the preset, as in `upscale=MyUpscale()`.
-
-        For the `purpose` "twins" or "pictures", `quick` takes fewer shortcuts on the built-in set.
-        """
+    def stages(self, seed: int, *, for_pictures: bool = False, **changes: Any) -> Stages:
+        """`changes` replace parts of the preset, as in `upscale=MyUpscale()`."""
         split, overrides = self.split(seed), self.parameters.get("stage_overrides", {})
         require_known(overrides, STAGES, "There is no stage")
-        preset = replace(self.settings(purpose), **changes)
+        larger = for_pictures and self.settings is CROSS_DOMAIN["quick, built-in"]
+        preset = replace(CROSS_DOMAIN["quick, built-in pictures"] if larger else self.settings, **changes)
         return Stages(preset, split.rows, split.known, seed, overrides | {"classifier": self.overrides})
 
     def with_originals(self, stages: Stages) -> pd.DataFrame:
@@ -132,7 +130,7 @@ class CrossDomainStudy(Experiment):
 
     @property
     def locator(self) -> Trunk:
-        preset = self.settings().locator
+        preset = self.settings.locator
         model = replace(preset.model, **self.parameters.get("stage_overrides", {}).get("locator", {}))
         return Trunk(model, preset.size, self.parameters.get("layer") or preset.layer)
 

@@ -14,7 +14,6 @@ from lib.training.open_set import CrossEntropy, DistilledSmoothing
 from lib.training.student import Student
 
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
-HALF_VIT_TINY = "vit_tiny_patch16_224.augreg_in21k_ft_in1k@6"
 RESNET18 = "resnet18.a1_in1k"
 TINY = Model("test_resnet", RANDOM, mixed=False)
 WIDE = Pixels((112, 224))  # a car's crop is about twice as wide as it is high

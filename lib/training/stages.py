@@ -18,7 +18,7 @@ from lib.engine.method import Method
 from lib.engine.recipe import Data, Model, Pixels, Recipe, Schedule
 from lib.training.hallucinating import Hallucination, Upscale, hallucinated, low_view
 from lib.training.joint import Joint
-from lib.training.presets import DINO_SMALL, HALF_VIT_TINY, RESNET18, TINY, WIDE, Preset
+from lib.training.presets import DINO_SMALL, RESNET18, TINY, WIDE, Preset
 from lib.training.twin import Twin, TwinTokens
 
 STAGES = ("pretraining", "stage_one", "twin_picture", "twin", "tuning", "joint", "locator")
@@ -66,41 +66,6 @@ _QUICK = CrossDomainPreset(
     twin=_adam(5, 120, 5e-4, batch=8),
     tuning=_TUNING,
 )
-# The built-in cameras' photos are small, so a quarter of the pixels will do.
-_SMALL = replace(
-    _QUICK,
-    classifier=Preset(Pixels((56, 112)), Model(DINO_SMALL, tuned=0, warm_head=True), replace(_TOP, epochs=3, steps=40)),
-    pretraining=_adam(4, 25, 1e-3),
-    stage_one=_adam(4, 15, 3e-4),
-    twin_picture=_adam(2, 50, 2e-3),
-    twin=_adam(4, 100, 1e-3, batch=8),  # with a third of these steps, it does harm
-    tuning=replace(_TUNING, epochs=3, warmup=0.5, steps=25),
-    locator=Trunk(Model("resnet50.a1_in1k"), (128, 224), "layer3"),  # on these cars ResNet-18 finds only wheels
-)
-# Rendered cars differ in simple shapes, which early blocks see: this names them as well for an eighth of the work.
-_SHALLOW = replace(
-    _SMALL,
-    classifier=Preset(
-        Pixels((64, 128)),
-        Model(HALF_VIT_TINY, tuned=2, warm_head=True),
-        replace(_SMALL.classifier.schedule, backbone_rate=1),
-    ),
-    last_block="block6",
-    tuning=replace(_SMALL.tuning, backbone_rate=0.6),
-    twin_channels=16,
-)
-# `quick` on the built-in set, by what the stages are for.
-BUILT_IN_QUICK = {
-    "": _SHALLOW,
-    "twins": _SMALL,  # matched to a shallow network's tokens, `twin` paints streaks and costs accuracy
-    "pictures": replace(  # to be looked at, they need all the pixels
-        _SHALLOW,
-        classifier=replace(_SHALLOW.classifier, pixels=WIDE),
-        twin_picture=_adam(4, 150, 2e-3, batch=8),
-        twin=_adam(4, 15, 2e-4, batch=8),
-        twin_channels=32,
-    ),
-}
 CROSS_DOMAIN = {
     "smoke": CrossDomainPreset(
         Preset(Pixels((32, 64)), replace(TINY, tuned=1, warm_head=True), Schedule(2, 16, 1e-3, steps=2)),
@@ -113,6 +78,22 @@ CROSS_DOMAIN = {
         twin_channels=4,
     ),
     "quick": _QUICK,
+    # Rendered cars are simple and their cameras' photos small, so the same networks do with a quarter of the pixels.
+    # A shallower backbone names them as well, but hallucination and matching then do harm, which decides verdicts.
+    "quick, built-in": replace(
+        _QUICK,
+        classifier=replace(_QUICK.classifier, pixels=Pixels((56, 112)), schedule=replace(_TOP, epochs=3, steps=40)),
+        pretraining=_adam(4, 25, 1e-3),
+        stage_one=_adam(4, 15, 3e-4),
+        twin_picture=_adam(2, 50, 2e-3),
+        twin=_adam(4, 100, 1e-3, batch=8),  # with a third of these steps, it does harm
+        tuning=replace(_TUNING, epochs=3, warmup=0.5, steps=25),
+        locator=Trunk(Model("resnet50.a1_in1k"), (128, 224), "layer3"),  # on these cars ResNet-18 finds only wheels
+    ),
+    # To be looked at, they need all the pixels.
+    "quick, built-in pictures": replace(
+        _QUICK, stage_one=_adam(4, 15, 3e-4), twin_picture=_adam(4, 150, 2e-3), twin=_adam(4, 15, 2e-4, batch=8)
+    ),
     "full": replace(
         _QUICK,
         classifier=Preset(WIDE, Model(DINO_SMALL, warm_head=True), replace(_TUNING, epochs=10, batch=32, steps=250)),
