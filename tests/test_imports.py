@@ -114,3 +114,9 @@ def test_importing_changes_no_global_state_of_other_libraries(fresh_process):
 def test_what_the_docs_of_version_0_1_import_is_still_there(module, names):
     exec(f"from {module} import {names}", found := {})
     assert all(callable(found[name]) for name in names.split(", "))
+
+
+def test_a_model_command_says_nothing_after_its_own_message(tmp_path):
+    command = [sys.executable, "-m", "lib", "predict", str(tmp_path), str(tmp_path)]
+    (line,) = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stderr.splitlines()
+    assert "is not a model" in line

@@ -1,5 +1,6 @@
 """The commands about sources and saved models. Each is a thin call of a Python function, imported when it is needed."""
 
+import atexit
 import gc
 import json
 import sys
@@ -16,12 +17,13 @@ def given(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _model(arguments: Namespace) -> Any:
-    # Importing torch makes many objects and no garbage. Searching them, now and at exit, would take a second.
+    # Importing torch makes many objects and no garbage. Searching them again and again would take a second.
     gc.disable()
     from lib.recogniser import Recogniser
 
     gc.freeze()
     gc.enable()
+    atexit.register(gc.unfreeze)  # or Triton, which comes with torch, reports them as leaks
     return Recogniser.load(arguments.model, arguments.device or "auto", mixed=arguments.mixed)
 
 
