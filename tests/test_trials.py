@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from lib import scores
+from lib.data.views import photo_names
 from lib.intervals import verdict
 from lib.losses import fuse
 from lib.study import Study
@@ -126,3 +127,18 @@ def test_fusion_and_tracks_join_by_photo_and_class_and_not_by_position(plain):
     assert answers["prediction"].tolist() == [second, third] and answers["score"].tolist() == pytest.approx([0.55, 0.6])
     by_track = each.track_trials(fused)
     assert (by_track["prediction"].item(), by_track["score"].item()) == (second, pytest.approx(0.4125))
+
+
+def test_cached_scores_equal_fresh_ones(study, plain):
+    study.train([plain])
+    for test in (plain.test, plain.test, plain.test.iloc[::-1]):
+        trials = study.trials([arm(plain.recipe, test)], scores.SCORES)
+        outputs = [study.outputs(plain.recipe, rows) for rows in (test, plain.recipe.data.train)]
+        for name, score in scores.SCORES.items():
+            assert select(trials, score=name)["score"].tolist() == pytest.approx(score(*outputs).tolist())
+
+
+def test_a_photo_with_another_box_has_another_name():
+    boxes = [(0, 0, 5, 5), (0, 0, 6, 6), (0, 0, 5, 5)]
+    first, second, third = photo_names(pd.DataFrame({"digest": "a", "box": boxes}))
+    assert first == third != second
