@@ -19,12 +19,13 @@ from lib.data.augment import random_crops
 from lib.data.catalog import load_catalog
 from lib.data.originals import crops_on_host
 from lib.data.photos import read_photo
+from lib.system.devices import one_thread
 
 SIZE, BATCH, TARGET, TURNS = (256, 256), 32, 10_000, 3
 
 
 def run(photos: int = 512) -> list[Row]:
-    threads, chance = torch.get_num_threads(), torch.Generator()
+    chance = torch.Generator()
     with scratch() as folder:
         rows = load_catalog(write_photos(folder / "photos", photos, 4))
         ours = crops_on_host(rows, SIZE)
@@ -36,13 +37,10 @@ def run(photos: int = 512) -> list[Row]:
             for positions in torch.arange(photos).split(BATCH):
                 load(positions, chance)
 
-        torch.set_num_threads(1)
-        try:
+        with one_thread():
             epochs = [partial(epoch, load) for load in (ours, by_pillow)]
             alone = [photos / min(seconds(each) for _ in range(TURNS)) for each in epochs]
             ceiling = [photos / sorted(_seconds_locked(each) for _ in range(TURNS))[TURNS // 2] for each in epochs]
-        finally:
-            torch.set_num_threads(threads)
     return [
         Row("feed, one thread", alone[0], alone[1], "photos/s", "decoding with Pillow", True),
         Row("feed, ceiling of many threads", ceiling[0], ceiling[1], "photos/s", "decoding with Pillow", True),

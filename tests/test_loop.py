@@ -18,6 +18,7 @@ from lib.engine.recipe import Pixels, Schedule
 from lib.engine.store import stored_run, trained_network
 from lib.models.backbones import create_backbone
 from lib.models.classifier import Classifier
+from lib.system.devices import one_thread
 from lib.training.dispatch import train
 from lib.training.open_set import LabelSmoothing, OwnLoss
 from lib.training.presets import OPEN_SET
@@ -74,6 +75,19 @@ def test_the_best_epoch_is_kept_and_of_equal_ones_the_later(figures, best, split
     run = stored_run(recipe, workspace)
     assert [weight.item() for weight in run.weights().values()] == pytest.approx([best, best])
     assert run.record["best_epoch"] == best and run.history["validation"].tolist() == list(figures)
+
+
+@pytest.mark.parametrize("tuned, batch, threads", [(0, 4, 1), (0, 10**7, 2), (1, 4, 2)])
+def test_only_a_small_head_trains_on_one_thread(tuned, batch, threads, split, tmp_path):
+    own = OwnLoss(
+        "import torch\ndef loss(logits, labels): return torch.get_num_threads() + 0 * logits.sum()", "loss", {}
+    )
+    recipe, workspace = recipe_of(split, objective=own, tuned=tuned, batch=batch, epochs=1), workspace_in(tmp_path)
+    with one_thread():  # it restores the count afterwards
+        torch.set_num_threads(2)
+        train([recipe], workspace)
+        assert torch.get_num_threads() == 2
+    assert stored_run(recipe, workspace).history["loss"].tolist() == [threads]
 
 
 def test_each_epoch_draws_afresh(split, tmp_path):

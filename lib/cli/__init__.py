@@ -201,7 +201,7 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # OpenMP reads this as torch loads, here and in each kernel. A thread that spins for long steals the core that
     # the thread it waits for needs, as soon as anything else runs.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     os.environ.setdefault("KMP_BLOCKTIME", "0")
     try:
         return arguments.action(arguments) or 0

@@ -37,7 +37,7 @@ class Stream:
 class Loader:
     streams: dict[str, Stream]
     sampler: Callable[[Generator], list[Indices]]
-    ahead: bool = True  # a head's batches are so small that handing them between threads costs more than making them
+    for_a_head: bool = False  # its batches are so small that handing them between threads costs more than making them
 
     def __len__(self) -> int:
         return len(self.sampler(Generator()))
@@ -58,7 +58,7 @@ class Loader:
                     batch |= {name: value.pin_memory() for name, value in batch.items() if isinstance(value, Tensor)}
             return batch, own
 
-        for batch, own in prefetched(load, range(len(draws)), loader_threads(device) if self.ahead else 0):
+        for batch, own in prefetched(load, range(len(draws)), 0 if self.for_a_head else loader_threads(device)):
             tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
             batch |= {name: value.to(device, non_blocking=device.type == "cuda") for name, value in tensors.items()}
             yield batch | {name: stream.finish(batch[name], own) for name, stream in self.streams.items()}
@@ -134,7 +134,7 @@ class Side:
 
     def aligned(self, order: Sampler, **streams: Stream) -> Loader:
         """The same rows of each stream."""
-        return Loader(streams, lambda chance: [dict.fromkeys(streams, at) for at in order(chance)], not self._head_only)
+        return Loader(streams, lambda chance: [dict.fromkeys(streams, at) for at in order(chance)], self._head_only)
 
     def paired(self, negatives: float, **streams: Stream) -> Loader:
         """Each row of the first stream with one of the second that agrees in its first column, but for `negatives`."""
@@ -145,7 +145,7 @@ class Side:
             others = partners(kinds[torch.cat(drawn)], pool, negatives, chance).split(len(drawn[0]))
             return [dict(zip(streams, pair, strict=True)) for pair in zip(drawn, others, strict=True)]
 
-        return Loader(streams, pairs, not self._head_only)
+        return Loader(streams, pairs, self._head_only)
 
 
 def shuffled(count: int, batch: int, steps: int, generator: Generator) -> list[Tensor]:

@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,11 +21,13 @@ from lib.engine.loader import Batch, Loader
 from lib.engine.method import Learner, Terms
 from lib.engine.recipe import Schedule
 from lib.models.arithmetic import arithmetic, cudnn_settings, half_type
+from lib.system.devices import one_thread
 from lib.system.files import atomic
 from lib.system.keys import fields_of, seed_of
 
 CHECKPOINT_SECONDS = 10  # a quicker epoch is cheaper to repeat than to save
 TIMED_STEPS, COMPILE_SECONDS = (5, 25), 600  # a shorter run would not win back the minute or two that compiling takes
+SMALL_STEP = 10**7  # a head's weights times its batch: under a millisecond of one core
 UNDECAYED = ("pos_embed", "cls_token", "reg_token", "position_bias", "cpb_mlp", "logit_scale")
 Loss = Callable[[Batch], Terms]
 History = list[dict[str, float]]
@@ -147,7 +150,8 @@ def train_loop(
     learner, schedule, steps, device = stepper.learner, stepper.schedule, stepper.steps, stepper.device
     best, history = _resume(stepper, checkpoint)
     save_after = time.monotonic() + CHECKPOINT_SECONDS
-    with cudnn_settings(exact=not learner.mixed, benchmark=True):
+    small = train.for_a_head and schedule.batch * sum(map(torch.numel, learner.network.parameters())) < SMALL_STEP
+    with cudnn_settings(exact=not learner.mixed, benchmark=True), one_thread() if small else nullcontext():
         for epoch in range(len(history), schedule.epochs):
             # Seeding every kind of device takes a fifth of a head's epoch.
             (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed_of(seed, epoch, "dropout"))

@@ -4,6 +4,8 @@ import ctypes
 import platform
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -60,3 +62,14 @@ def machine_name(device: torch.device) -> str:
 def loader_threads(device: torch.device) -> int:
     """On the CPU the network already fills every core, and a loader beside it only stalls its thread pool."""
     return 0 if device.type == "cpu" else reader_threads()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For tiny operations. Threads would spend longer waiting for one another, the more so beside a busy process."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
