@@ -12,6 +12,7 @@ from unittest.mock import patch
 from benchmarks.measuring import carstudy, scratch, seconds
 from benchmarks.rows import Row
 from lib.system.processes import core_count
+from lib.training.presets import DINO_SMALL
 
 BUSY_LIMIT, IDLE_LIMIT = 2, 1.05
 STOCK_WAITING = {"GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"}  # OpenMP's own defaults
@@ -34,7 +35,9 @@ def run(preset: str = "quick", names: Sequence[str] = ("run alpha_sweep", "fit",
     rows = []
     with scratch() as folder:
         out, model, cache = folder / "out", folder / "model", Path(os.environ["CARSTUDY_CACHE"])
-        fitting = ("fit", "rendered:tiny", "--preset", preset, "--sharp-only", "--out")
+        # The small backbone is the harder case: its threads meet more often.
+        small = ("--set", "backbone", DINO_SMALL) if preset == "quick" else ()
+        fitting = ("fit", "rendered:tiny", "--preset", preset, "--sharp-only", *small, "--out")
         carstudy(*fitting, model)
         commands: dict[str, tuple[str | Path, ...]] = {
             "predict": ("predict", model, next(cache.rglob("*.jpg")).parent.parent),
@@ -54,6 +57,7 @@ def run(preset: str = "quick", names: Sequence[str] = ("run alpha_sweep", "fit",
             idle, stock = map(min, zip(*turns, strict=True))
             with neighbours():
                 busy = timed(name, {})
+            print(f"{name}: {idle:.1f} s when idle, {busy:.1f} s beside a busy process", file=sys.stderr)
             rows += [
                 Row(f"{name}, beside a busy process", busy, idle, "s", f"idle (limit: {1 / BUSY_LIMIT:.2f})", False),
                 Row(f"{name}, idle", idle, stock, "s", f"threads that spin (limit: {1 / IDLE_LIMIT:.2f})", False),
