@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from lib.engine.store import stored_runs
 from lib.models.classifier import Classifier
-from lib.recogniser import Recogniser, calibrate, enrol
+from lib.recogniser import Recogniser, calibrate, enrol, explain
 from tests.small_studies import class_folders
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -31,6 +32,13 @@ def test_a_model_of_format_1_gives_its_stored_predictions():
     assert table[["prediction", "known"]].to_dict("list") == {name: EXPECTED[name] for name in ("prediction", "known")}
     assert table["score"].tolist() == pytest.approx(EXPECTED["score"], abs=0.01)
     assert table["confidence"].isna().all()
+
+
+def test_a_model_of_format_1_explains_a_large_jpeg_as_it_predicts_it(tmp_path):
+    noise = torch.randint(256, (600, 1200, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    Image.fromarray(noise.numpy()).save(path := tmp_path / "large.jpg")
+    model = Recogniser.load(SAMPLES / "model", "cpu")
+    assert explain(model, path).score == pytest.approx(model.predict(path)["score"][0], rel=1e-4)
 
 
 def test_a_model_of_format_1_can_be_calibrated_and_enrolled(tmp_path):

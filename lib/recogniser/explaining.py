@@ -56,7 +56,8 @@ class Explainer:
         return self.galleries[expert]
 
     def __call__(self, photo: Any) -> Explanation:
-        recogniser, card, photo = self.recogniser, self.recogniser.card, read_photo(photo)
+        recogniser, card = self.recogniser, self.recogniser.card
+        photo = read_photo(photo, None, recogniser.draft_size)
         width = torch.tensor([photo.shape[2]])
         expert = recogniser.routes(width)[0][0]
         features, heat = _with_heat(recogniser, expert, recogniser.frame(photo, None)[None].to(recogniser.device))

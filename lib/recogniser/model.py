@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from lib.data.steps import framing
+from lib.data.steps import Resize, framing
 from lib.models.arithmetic import arithmetic
 from lib.models.recognition import Expert, RecognitionNetwork
 from lib.recogniser.card import WIDEST, Card
@@ -36,6 +36,7 @@ class Recogniser:
     def __init__(self, card: Card, network: RecognitionNetwork, device: torch.device, mixed: bool = False) -> None:
         self.card, self.network, self.device, self.mixed = card, network.to(device).eval(), device, mixed
         self.frame = framing((card.size[0], card.size[1]), "half" if card.hallucinator else card.framing)
+        self.draft_size = self.frame.size if card.draft and isinstance(self.frame, Resize) else None
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto", mixed: bool = False) -> "Recogniser":

@@ -16,7 +16,6 @@ from lib.data.catalog import from_names
 from lib.data.detect import Detector
 from lib.data.notices import listing, notify
 from lib.data.photos import find_photos, read_photo
-from lib.data.steps import Resize
 from lib.metrics import pool_tracks
 from lib.system.devices import inference_batch
 from lib.system.processes import prefetched, progress_bar, reader_threads
@@ -90,8 +89,7 @@ def _listed(photos: Any) -> pd.DataFrame:
 def _vehicles(
     recogniser: Any, rows: pd.DataFrame, detector: Detector | None, largest: bool, unreadable: list[str]
 ) -> Iterator[Vehicle]:
-    frame = recogniser.frame
-    at_least = frame.size if recogniser.card.draft and isinstance(frame, Resize) and not detector else None
+    frame, at_least = recogniser.frame, None if detector else recogniser.draft_size
 
     def read(row: dict[str, Any]) -> tuple[Tensor, int] | Exception:
         try:
