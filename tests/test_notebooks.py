@@ -136,7 +136,8 @@ def test_a_wheel_carries_the_notebooks_and_carstudy_runs_them(tmp_path):
         shutil.copytree(CHECKOUT / name, source / name)
     for name in ("pyproject.toml", "requirements.txt", "README.md"):
         shutil.copy(CHECKOUT / name, source)
-    installed = python(tmp_path, "-m", "pip", "install", "--no-deps", "--target", "site", source)
+    as_on_colab = ("--no-deps", "--ignore-requires-python")
+    installed = python(tmp_path, "-m", "pip", "install", *as_on_colab, "--target", "site", source)
     assert installed.returncode == 0, installed.stderr
     shutil.rmtree(source)
     site = {"PYTHONPATH": str(tmp_path / "site")}

@@ -226,7 +226,7 @@ def test_a_few_blank_cameras_keep_the_split_by_camera(seed):
     assert not set(split.val["camera"]) & set(split.train["camera"])
     mostly_blank = rows.assign(camera=rows["camera"].where(rows.index % 20 < 5, ""))
     assert fitting_split(mostly_blank, seed)[1] == "track"
-    assert fitting_split(mostly_blank, seed, cameras_wanted=True)[1] == "camera"
+    assert fitting_split(mostly_blank, seed, cameras_wanted=True)[0].how == "camera"
 
 
 @pytest.mark.parametrize("camera", "01234")

@@ -56,8 +56,11 @@ def drawn(monkeypatch):
 
 
 def upload(widget, content, name="car.jpg"):
-    file = {"name": name, "type": "", "size": len(content), "content": memoryview(content)}
-    widget.controls["upload"].value = (file | {"last_modified": datetime.fromtimestamp(0, UTC)},)
+    button, file = widget.controls["upload"], {"name": name, "type": "", "size": len(content)}
+    if button.has_trait("metadata"):  # ipywidgets 7
+        button.set_state({"metadata": [file], "data": [memoryview(content)], "_counter": 1})
+    else:
+        button.value = (file | {"content": memoryview(content), "last_modified": datetime.fromtimestamp(0, UTC)},)
 
 
 def test_the_class_explorer_shows_the_chosen_class(rows, workspace, drawn):
